@@ -1,0 +1,9 @@
+"""Model-parallel generation for GPT-2-family models, made for Chinese lyrics and long text."""
+
+from mpengine.decoding.request import Chunk, Request, Result
+from mpengine.engine import Engine
+from mpengine.errors import EngineError, InputError
+from mpengine.options import SamplingParams
+
+__all__ = ["Chunk", "Engine", "EngineError", "InputError", "Request", "Result", "SamplingParams"]
+__version__ = "0.1.0"

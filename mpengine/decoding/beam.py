@@ -1,0 +1,90 @@
+"""Beam search, with the semantics of transformers."""
+
+from typing import NamedTuple, TypeAlias
+
+from mpengine.decoding.blocks import BlockPool
+from mpengine.decoding.continuation import Continuation, Task
+from mpengine.decoding.job import Ask, Job, Steps
+from mpengine.decoding.request import Chunk, Request
+from mpengine.decoding.sequence import Sequence
+
+Trail: TypeAlias = "tuple[Trail, Chunk] | None"  # newest first, so that beams share their past
+
+
+class _Beam(NamedTuple):
+    score: float  # the summed log-probability
+    sequence: Sequence
+    text: Continuation
+    trail: Trail
+
+
+class BeamSearch(Job):
+    def __init__(self, request: Request, task: Task) -> None:
+        super().__init__(request, task.window, task.most_tokens)
+        self._task, self.width = task, task.params.num_beams
+
+    def run(self, pool: BlockPool) -> Steps:
+        task, params, width = self._task, self._task.params, self.width
+        # Enough that `width` go on, even if every beam's end tokens lead.
+        breadth = width * max(2, 1 + len(task.end_ids))
+        penalized = params.repetition_penalty != 1
+
+        def ask(beam: _Beam) -> Ask:
+            query = beam.text.query()._replace(
+                top_k=breadth, logprobs=True, penalize_logprobs=penalized
+            )
+            return Ask(beam.sequence, [query])
+
+        root = self.hold(Sequence(pool, self.window, task.prompt.ids))
+        beams = [_Beam(0.0, root, Continuation(task), None)]
+        finished: list[tuple[float, Trail]] = []
+
+        while beams:
+            outcomes = yield list(map(ask, beams))
+            candidates = [
+                (
+                    beam.score + (score if penalized else logprob),
+                    beam,
+                    token,
+                    logprob,
+                )
+                for beam, outcome in zip(beams, outcomes, strict=True)
+                for token, score, logprob in zip(*outcome.answers[0], strict=True)
+            ]
+            candidates.sort(key=lambda candidate: -candidate[0])
+            scale = (beams[0].text.length + 1) ** params.length_penalty
+            parents, beams = beams, []
+            for place, (score, parent, token, logprob) in enumerate(candidates[:breadth]):
+                if len(beams) == width:
+                    break
+                text = parent.text.fork()
+                trail = (parent.trail, text.add(token, logprob))
+                if not text.finish_reason:
+                    beams.append(_Beam(score, self.hold(parent.sequence.fork()), text, trail))
+                    beams[-1].sequence.append(token)
+                elif place < width:
+                    finished.append((score / scale, trail))
+            for parent in parents:
+                self.drop(parent.sequence)
+                if not candidates:  # every token is banned
+                    finished.append((parent.score / scale, (parent.trail, parent.text.end("stop"))))
+            finished = sorted(finished, key=lambda entry: -entry[0])[:width]
+            if beams and len(finished) == width and beams[0].score / scale <= finished[-1][0]:
+                break
+
+        for sample in range(params.num_samples):
+            chunks = (
+                _unwind(finished[sample][1])
+                if sample < len(finished)
+                else [Chunk(0, "", finish_reason="stop")]
+            )
+            for chunk in chunks:
+                self.request.emit(chunk._replace(sample=sample))
+
+
+def _unwind(trail: Trail) -> list[Chunk]:
+    chunks = []
+    while trail:
+        trail, chunk = trail
+        chunks.append(chunk)
+    return chunks[::-1]

@@ -1,0 +1,116 @@
+"""The caller's end of a piece of work. All of it is thread-safe."""
+
+import threading
+from collections import deque
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import Literal, NamedTuple, TypeAlias
+
+FinishReason: TypeAlias = Literal["length", "stop", "cancelled"]
+
+_MOST_UNREAD = 1024  # chunks; a stream waits for its reader, so that memory stays flat
+
+
+class Chunk(NamedTuple):
+    """More of one of the request's samples."""
+
+    sample: int
+    text: str
+    token_ids: Sequence[int] = ()
+    logprobs: Sequence[float] = ()
+    finish_reason: FinishReason | None = None
+
+
+@dataclass
+class Result:
+    """The new text and tokens only. An end token is in `token_ids`, but not in `text`."""
+
+    text: str
+    token_ids: list[int]
+    finish_reason: FinishReason
+    seed: int  # makes this text again, as a single sample
+    logprobs: list[float] | None = None  # the model's own, before penalties and temperature
+
+
+class Request:
+    """Iterate over it for chunks as they come, or call `results`. Each chunk is read once."""
+
+    def __init__(self, seeds: list[int], prompt_tokens: int, logprobs: bool, stream: bool) -> None:
+        self.seeds, self.prompt_tokens = seeds, prompt_tokens
+        self.done = False
+        self.continues_prompt = True  # the text goes on in the prompt's last line
+        self.wake_engine: Callable[[], None] = lambda: None
+        self.wake_reader: Callable[[], object] = lambda: None  # for a reader that cannot block
+        self._logprobs, self._stream = logprobs, stream
+        self._chunks: deque[Chunk] = deque()
+        self._error: Exception | None = None
+        self._changed = threading.Condition()
+        self._results: list[Result] | None = None
+
+    @property
+    def is_paused(self) -> bool:
+        return self._stream and len(self._chunks) >= _MOST_UNREAD
+
+    def emit(self, chunk: Chunk) -> None:
+        with self._changed:
+            if not self.done:
+                self._chunks.append(chunk)
+                if self._stream:
+                    self._notify()
+
+    def finish(self, error: Exception | None = None) -> None:
+        with self._changed:
+            if not self.done:
+                self.done, self._error = True, error
+                self._notify()
+
+    def _notify(self) -> None:
+        self._changed.notify_all()
+        self.wake_reader()
+
+    def cancel(self) -> None:
+        """What was generated stays readable, and the engine frees the place at its next step."""
+        self.finish()
+        self.wake_engine()
+
+    def wait(self, timeout: float | None = None) -> bool:
+        with self._changed:
+            return self._changed.wait_for(lambda: self.done, timeout)
+
+    def take(self, block: bool = True) -> list[Chunk] | None:
+        """The unread chunks, or None once there will be no more."""
+        with self._changed:
+            if block:
+                self._changed.wait_for(lambda: self._chunks or self.done)
+            was_paused, chunks = self.is_paused, list(self._chunks)
+            self._chunks.clear()
+            if self.done and not chunks:
+                if self._error:
+                    raise self._error
+                return None
+        if was_paused:
+            self.wake_engine()
+        return chunks
+
+    def __iter__(self) -> Iterator[Chunk]:
+        while (chunks := self.take()) is not None:
+            yield from chunks
+
+    def results(self) -> list[Result]:
+        if self._results is None:
+            results = [
+                Result("", [], "cancelled", seed, [] if self._logprobs else None)
+                for seed in self.seeds
+            ]
+            texts: list[list[str]] = [[] for _ in results]
+            for chunk in self:
+                result = results[chunk.sample]
+                texts[chunk.sample].append(chunk.text)
+                result.token_ids += chunk.token_ids
+                if result.logprobs is not None:
+                    result.logprobs += chunk.logprobs
+                result.finish_reason = chunk.finish_reason or result.finish_reason
+            for result, pieces in zip(results, texts, strict=True):
+                result.text = "".join(pieces)
+            self._results = results
+        return self._results

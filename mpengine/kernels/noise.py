@@ -1,0 +1,18 @@
+"""Counter-based randomness: the same key and counter give the same number on any back end."""
+
+from typing import Any
+
+import numpy as np
+
+
+def splitmix(key: Any, counter: Any) -> Any:
+    """Output number `counter` of SplitMix64 seeded with `key`, for uint64 scalars or arrays."""
+    bits = key + (counter + np.uint64(1)) * np.uint64(0x9E3779B97F4A7C15)
+    bits = (bits ^ (bits >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
+    bits = (bits ^ (bits >> np.uint64(27))) * np.uint64(0x94D049BB133111EB)
+    return bits ^ (bits >> np.uint64(31))
+
+
+def uniform(bits: Any) -> Any:
+    """Random bits as a float64 strictly between 0 and 1."""
+    return ((bits >> np.uint64(12)) + 0.5) * 2.0**-52

@@ -1,0 +1,86 @@
+"""GPT-2, written once for every back end, rank count and kind of step."""
+
+from collections.abc import Callable
+from typing import TypeAlias
+
+import torch
+from torch import Tensor
+
+from mpengine.kernels.interface import Batch, Operators
+from mpengine.model.config import ModelConfig
+from mpengine.mpu.group import Group
+from mpengine.mpu.layers import ColumnParallelLinear, RowParallelLinear, VocabParallelEmbedding
+
+# Reads part of the first axis of one of `ModelConfig.weight_shapes`.
+Read: TypeAlias = Callable[[str, slice], Tensor]
+WHOLE = slice(None)
+
+
+class LayerNorm:
+    def __init__(self, ops: Operators, config: ModelConfig, read: Read, name: str) -> None:
+        self._ops, self._epsilon = ops, config.norm_epsilon
+        self._gain, self._bias = (
+            read(f"{name}.{part}", WHOLE).to(ops.device, torch.float32, copy=True).contiguous()
+            for part in ("weight", "bias")
+        )
+
+    def __call__(self, x: Tensor) -> Tensor:
+        return self._ops.norm(x, self._gain, self._bias, self._epsilon)
+
+
+class Layer:
+    def __init__(self, group: Group, config: ModelConfig, read: Read, index: int) -> None:
+        heads, inner = group.share(config.heads), group.share(config.inner_size)
+        self.ops, self.scale = group.ops, config.attention_scale(index)
+        self.attention_norm = LayerNorm(group.ops, config, read, f"{index}.attention_norm")
+        self.qkv = ColumnParallelLinear(
+            group,
+            read(f"{index}.qkv.weight", heads).flatten(0, 2),
+            read(f"{index}.qkv.bias", heads).flatten(),
+        )
+        self.merge = RowParallelLinear(
+            group,
+            read(f"{index}.merge.weight", heads).flatten(0, 1).T,
+            read(f"{index}.merge.bias", WHOLE),
+        )
+        self.mlp_norm = LayerNorm(group.ops, config, read, f"{index}.mlp_norm")
+        self.expand = ColumnParallelLinear(
+            group,
+            read(f"{index}.expand.weight", inner),
+            read(f"{index}.expand.bias", inner),
+            config.activation,
+        )
+        self.contract = RowParallelLinear(
+            group, read(f"{index}.contract.weight", inner).T, read(f"{index}.contract.bias", WHOLE)
+        )
+
+    def __call__(self, hidden: Tensor, cache: Tensor, batch: Batch) -> Tensor:
+        qkv = self.qkv(self.attention_norm(hidden))  # [rows, own heads * 3 * head size]
+        mixed = self.ops.attend(qkv, cache, batch, self.scale)  # [rows, own heads * head size]
+        hidden = self.merge(mixed, residual=hidden)  # [rows, hidden]
+        inner = self.expand(self.mlp_norm(hidden))  # [rows, own part of the inner size]
+        return self.contract(inner, residual=hidden)
+
+
+class GPT2:
+    """One rank's part of the model."""
+
+    def __init__(self, group: Group, config: ModelConfig, read: Read) -> None:
+        self.ops, self.vocab = group.ops, group.share(config.vocab_size)
+
+        def table(name: str) -> VocabParallelEmbedding:
+            return VocabParallelEmbedding(group, read(name, self.vocab), self.vocab.start)
+
+        self.tokens = table("tokens.weight")
+        self.positions = group.ops.pack_table(read("positions.weight", WHOLE))
+        self.layers = [Layer(group, config, read, index) for index in range(config.layers)]
+        self.final_norm = LayerNorm(group.ops, config, read, "final_norm")
+        self.head = self.tokens if config.tied_head else table("head.weight")
+
+    def __call__(self, batch: Batch, cache: Tensor) -> tuple[Tensor, Tensor]:
+        """The final hidden states [rows, hidden] and the logits [outputs, own vocabulary]."""
+        hidden = self.tokens(batch.tokens, self.ops.embed(batch.positions, self.positions, 0, None))
+        for layer, layer_cache in zip(self.layers, cache, strict=True):
+            hidden = layer(hidden, layer_cache, batch)
+        hidden = self.final_norm(hidden)
+        return hidden, self.head.logits(self.ops.take(hidden, batch.outputs))

@@ -1,0 +1,64 @@
+"""What rank 0 asks of the ranks in one step, and what it gets back."""
+
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from mpengine.kernels.interface import Ids
+
+NO_IDS: Ids = np.empty(0, np.int64)
+NO_HIDDEN = np.empty((0, 0), np.float32)
+
+
+class Limits(NamedTuple):
+    """The bounds of every plan. They follow from the options, and size each rank's buffers."""
+
+    window: int
+    step_tokens: int
+    cache_blocks: int
+
+
+class Query(NamedTuple):
+    """What is wanted from one row of logits. The edits come first, in the order given here."""
+
+    repeated: Ids | None = None
+    penalty: float = 1.0
+    penalize_logprobs: bool = False  # beam search's way, instead of on the logits
+    banned: Ids | None = None
+    top_k: int = 0  # keep this many; 0 keeps all
+    temperature: float = 0.0  # above 0: draw one of those kept
+    top_p: float = 1.0
+    key: int = 0  # of the draw's noise
+    logprobs: bool = False  # normalise the answer
+    target: int | None = None  # instead of all that: just this token
+
+
+class Candidates(NamedTuple):
+    """A query's answer, best first. With `logprobs`, both values are log-probabilities."""
+
+    ids: list[int]
+    scores: list[float]  # after the edits
+    logits: list[float]  # before them
+
+
+class Segment(NamedTuple):
+    """New tokens of one sequence."""
+
+    tokens: list[int]
+    start: int  # the first one's position
+    blocks: list[int]
+    queries: list[Query]  # for its last few tokens
+    wants_hidden: bool
+
+
+class Plan(NamedTuple):
+    copies: list[tuple[int, int]]  # cache blocks to copy first: (from, to)
+    segments: list[Segment]
+
+
+class Outcome(NamedTuple):
+    """For one segment."""
+
+    answers: list[Candidates]
+    hidden: NDArray[np.float32]  # after the final norm, for each of its tokens, if it wanted them

@@ -1,0 +1,1 @@
+"""Model parallelism in Megatron's way: the ranks (`world`), their sums (`group`) and the layers."""

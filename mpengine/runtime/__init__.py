@@ -1,0 +1,1 @@
+"""The running job: each rank's service, and rank 0's threads that drive them."""

@@ -1,0 +1,148 @@
+"""A model loaded on all the ranks of a world: from checking the options to the first step."""
+
+import math
+import socket
+import sys
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+
+import numpy as np
+import torch
+import torch.distributed as dist
+from numba.core import event
+
+from mpengine.checkpoint import open_checkpoint
+from mpengine.checkpoint.locate import locate_tokenizer
+from mpengine.decoding.blocks import blocks_for
+from mpengine.decoding.job import Job
+from mpengine.errors import EngineError, InputError
+from mpengine.kernels.cpu.jit import CompileNotice
+from mpengine.kernels.interface import BLOCK_TOKENS
+from mpengine.model.config import ModelConfig
+from mpengine.model.plan import Limits, Plan, Query, Segment
+from mpengine.model.shortlist import Shortlister
+from mpengine.mpu.launch import LOOPBACK
+from mpengine.mpu.world import World
+from mpengine.options import EngineOptions
+from mpengine.runtime.rank import Rank, Setup
+from mpengine.runtime.replica import Crew, Replica
+from mpengine.text.families import check_fit, load_tokenizer
+
+_STEP_TOKENS = 256  # enough to keep the cores busy, and few enough to stay in their caches
+_LEAST_WINDOWS = 16  # in a default cache, so that beams fit whatever the batch size
+_SLOW_LOAD_WEIGHTS = 300_000_000
+
+
+class Cluster:
+    def __init__(self, world: World, options: EngineOptions) -> None:
+        """Checks all that can be checked without the other ranks or the weights' values."""
+        self._world, self._options = world, options
+        checkpoint = open_checkpoint(options.model, options.num_attention_heads)
+        self.config, self.defaults = checkpoint.config, checkpoint.generation_defaults
+        self.group_size = _group_size(world.size, options.model_parallel, self.config)
+        self.limits = _limits(options, self.config)
+        folder = locate_tokenizer(options.tokenizer) if options.tokenizer else checkpoint.folder
+        self.tokenizer = load_tokenizer(folder, checkpoint.end_ids)
+        self.tokenizer.assign_roles(options.start_token, options.end_token, options.newline_token)
+        check_fit(self.tokenizer, self.config.vocab_size)
+
+        self.replicas: list[Replica] = []
+        self._stores: list[dist.Store] = []
+        self._local = Rank(world.watchdog)
+        self._everyone = Crew(world, self._local, range(world.size))
+        self._torch_threads = torch.get_num_threads()
+
+    def start(self) -> None:
+        world, options, size = self._world, self._options, self.group_size
+        forbidden = np.array(self.tokenizer.forbidden_ids(self.config.vocab_size), np.int64)
+        setup = Setup(options, self.limits, forbidden, size, self._everyone.call("describe"))
+        world.on_failure.append(self._abort)
+        with event.install_listener("numba:compile", CompileNotice()):
+            with _loading_bar(self.config) as self._local.on_read:
+                segments = self._everyone.call_each("load", lambda rank: (rank, setup))
+            merger = Shortlister(
+                self._local.group.ops, slice(0, self.config.vocab_size), forbidden, True
+            )
+            for first in range(0, world.size, size):
+                crew = Crew(world, self._local, range(first, first + size))
+                if size > 1 and not all(crew.call("attach", segments[first])):
+                    self._connect(crew)
+                self.replicas.append(Replica(crew, merger, self.limits, options.batch_size))
+            # Compile or load every kernel now, so that no request's time includes it.
+            query = Query(top_k=2, temperature=1.0, logprobs=True)
+            for replica in self.replicas:
+                replica.execute(Plan([], [Segment([0], 0, [0], [query], False)]))
+
+    def _connect(self, crew: Crew) -> None:
+        """Have the ranks meet for torch.distributed, at a store of their own."""
+        addresses, options = self._world.addresses, self._options
+        backend = options.distributed_backend if options.device == "cuda" else "gloo"
+        # Our own socket, because the store's would listen on every interface.
+        server = socket.create_server((LOOPBACK if addresses[0] == LOOPBACK else "", 0))
+        store_at = addresses[0], server.getsockname()[1]
+        self._stores.append(
+            dist.TCPStore(
+                *store_at, is_master=True, wait_for_workers=False, master_listen_fd=server.detach()
+            )
+        )
+        crew.call_each("connect", lambda rank: (store_at, backend, addresses[rank]))
+
+    def submit(self, job: Job) -> None:
+        if job.blocks > self.limits.cache_blocks:
+            raise InputError(
+                f"this request needs a cache_size of {job.blocks * BLOCK_TOKENS} tokens"
+            )
+        min(self.replicas, key=lambda replica: len(replica.scheduler)).submit(job)
+
+    def _abort(self) -> None:
+        if hasattr(self._local, "group"):
+            self._local.group.abort()
+        for replica in self.replicas:
+            replica.stop(self._world.failure or "")
+
+    def close(self) -> None:
+        for replica in self.replicas:
+            replica.stop("the engine is closed")
+        for replica in self.replicas:
+            replica.join()
+        if self._abort in self._world.on_failure:
+            self._world.on_failure.remove(self._abort)
+        with suppress(EngineError):
+            self._everyone.call("unload")
+        self._local.unload()
+        self._stores.clear()
+        torch.set_num_threads(self._torch_threads)
+
+
+def _group_size(processes: int, model_parallel: int | None, config: ModelConfig) -> int:
+    size = model_parallel or processes
+    if processes % size:
+        raise InputError(f"{processes} processes cannot form groups of model_parallel {size}")
+    if size > config.heads:
+        raise InputError(f"{size} ranks are more than the model's {config.heads} attention heads")
+    return size
+
+
+def _limits(options: EngineOptions, config: ModelConfig) -> Limits:
+    window = options.window or config.max_positions
+    if window > config.max_positions:
+        raise InputError(f"window is {window}, but the model has {config.max_positions} positions")
+    if options.cache_size and options.cache_size < window:
+        raise InputError(f"cache_size {options.cache_size} is less than the window of {window}")
+    default_blocks = (max(options.batch_size, _LEAST_WINDOWS) + 1) * blocks_for(window)
+    cache_blocks = blocks_for(options.cache_size) if options.cache_size else default_blocks
+    return Limits(window, max(_STEP_TOKENS, options.batch_size), cache_blocks)
+
+
+@contextmanager
+def _loading_bar(config: ModelConfig) -> Iterator[Callable[[], None]]:
+    shapes = config.weight_shapes()
+    if (weights := sum(map(math.prod, shapes.values()))) < _SLOW_LOAD_WEIGHTS:
+        yield lambda: None
+        return
+    from rich.console import Console
+    from rich.progress import Progress
+
+    with Progress(console=Console(file=sys.stderr)) as bar:
+        task = bar.add_task(f"loading {weights / 1e9:.1f}B weights", total=len(shapes))
+        yield lambda: bar.advance(task)

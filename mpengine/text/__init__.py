@@ -1,0 +1,1 @@
+"""Text to tokens and back: the three tokenizer families, prompts, streams and users' files."""

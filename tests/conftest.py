@@ -1,0 +1,41 @@
+import os
+from pathlib import Path
+from types import SimpleNamespace
+
+import pytest
+
+from mpengine import Engine
+from tests.support import save_model
+
+
+@pytest.fixture(scope="session")
+def data():
+    """Reference data that is not part of the repository."""
+    folder = os.environ.get("MPENGINE_TEST_DATA")
+    if not folder or not Path(folder).is_dir():
+        pytest.skip("MPENGINE_TEST_DATA names no folder")
+    return Path(folder)
+
+
+@pytest.fixture(scope="session")
+def tiny(tmp_path_factory):
+    """A random character model with a window of 96: its folder, and itself in transformers."""
+    folder = tmp_path_factory.mktemp("tiny")
+    return SimpleNamespace(folder=folder, model=save_model(folder))
+
+
+@pytest.fixture(scope="session")
+def exact(tiny):
+    with Engine(tiny.folder, precision="fp32") as engine:
+        yield engine
+
+
+@pytest.fixture(scope="session")
+def exact_pair(tiny):
+    with Engine(tiny.folder, precision="fp32", model_parallel=2) as engine:
+        yield engine
+
+
+@pytest.fixture(params=["exact", "exact_pair"], ids=["1 rank", "2 ranks"])
+def engine(request):
+    return request.getfixturevalue(request.param)

@@ -1,0 +1,56 @@
+import json
+import shutil
+
+import pytest
+
+from mpengine import Engine, InputError, SamplingParams
+
+
+@pytest.mark.parametrize(
+    ("options", "cause"),
+    [
+        ({"top_p": 1.5}, "top_p.*1.5"),
+        ({"temperature": float("nan")}, "temperature"),
+        ({"max_new_tokens": -2}, "max_new_tokens"),
+        ({"stop": [""]}, "stop"),
+        ({"temprature": 1}, "did you mean temperature"),
+        ({"num_beams": 2, "top_p": 0.9}, "top_p cannot be combined with beam"),
+        ({"num_beams": 2, "penalty_alpha": 0.5}, "penalty_alpha cannot"),
+        ({"num_beams": 2, "num_samples": 3}, "exceeds num_beams"),
+        ({"num_beams": 2, "max_new_tokens": -1}, "set max_new_tokens"),
+        ({"penalty_alpha": 0.5, "top_k": 4, "temperature": 0.7}, "temperature cannot"),
+        ({"penalty_alpha": 0.5}, "needs a top_k"),
+        ({"length_penalty": 2}, "needs beam search"),
+        ({"low_memory": True}, "needs contrastive"),
+    ],
+)
+def test_bad_options_are_refused_by_name(exact_pair, options, cause):
+    with pytest.raises(InputError, match=cause):
+        exact_pair.generate(["春"], SamplingParams(**options))
+    assert exact_pair.generate(["春"], SamplingParams(max_new_tokens=1))[0].token_ids
+
+
+@pytest.mark.parametrize(
+    "prompt",
+    [[], [9999], [-1], [1.5], 7, None, "\udc80", "春" * 2_000_001],
+    ids=lambda p: ascii(p)[:9],
+)
+def test_bad_prompts_leave_the_ranks_in_step(exact, exact_pair, prompt):
+    with pytest.raises(InputError):
+        exact_pair.generate(["春", prompt])
+    params = SamplingParams(seed=1)
+    assert exact_pair.generate(["春"], params) == exact.generate(["春"], params)
+
+
+def test_unset_options_come_from_the_generation_config(tiny, tmp_path):
+    shutil.copytree(tiny.folder, tmp_path, dirs_exist_ok=True)
+    (tmp_path / "generation_config.json").write_text(
+        json.dumps({"top_p": 0.5, "max_new_tokens": 7})
+    )
+    with Engine(tmp_path) as engine:
+        assert engine.settle(None).given() == {"top_p": 0.5, "max_new_tokens": 7}
+        assert engine.settle(SamplingParams(top_p=1)).top_p == 1
+        assert engine.settle(SamplingParams(num_beams=2)).given() == {
+            "num_beams": 2,
+            "max_new_tokens": 7,
+        }
