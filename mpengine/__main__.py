@@ -1,0 +1,3 @@
+from mpengine.cli.main import main
+
+main()

@@ -1,0 +1,125 @@
+"""Flags and YAML keys, made from the options' own declarations."""
+
+import argparse
+import shlex
+from collections.abc import Sequence
+from difflib import get_close_matches
+from typing import Any, Literal, NoReturn, TypeVar, get_args, get_origin
+
+import yaml
+
+from mpengine.errors import InputError
+from mpengine.options import Options, SamplingParams
+from mpengine.text.files import read_text
+
+Group = TypeVar("Group", bound=Options)
+_MOST_CONFIG_CHARACTERS = 4_000_000
+
+
+class _Parser(argparse.ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        raise InputError(message)
+
+
+class Settings:
+    """What the flags and the config file say. Flags win."""
+
+    def __init__(
+        self,
+        command: str,
+        groups: Sequence[type[Options]],
+        arguments: Sequence[str],
+        positional: str | None = None,
+    ) -> None:
+        names = [name for group in groups for name in group.model_fields]
+        parsed, unknown = _parser(command, groups, positional).parse_known_args(arguments)
+        if unknown:
+            _refuse_unknown(
+                unknown[0].partition("=")[0], [_flag(name) for name in names], "argument"
+            )
+        self.flags: dict[str, Any] = vars(parsed)
+        self.config = _read_config(self.flags["config"], names) if "config" in self.flags else {}
+
+    def of(self, group: type[Group]) -> Group:
+        return group(**select(self.config | self.flags, group))
+
+
+def select(values: dict[str, Any], group: type[Options]) -> dict[str, Any]:
+    return {name: value for name, value in values.items() if name in group.model_fields}
+
+
+def parse_changes(line: str, params: SamplingParams) -> SamplingParams:
+    """`params`, with the flags in `line` applied."""
+    try:
+        settings = Settings("/set", [SamplingParams], shlex.split(line))
+    except ValueError as error:
+        raise InputError(str(error)) from None
+    except SystemExit as exit:
+        if exit.code:
+            raise
+        return params  # --help has been shown
+    return settings.of(SamplingParams).over(params.given())
+
+
+def _flag(name: str) -> str:
+    return "--" + name.replace("_", "-")
+
+
+def _refuse_unknown(name: str, known: Sequence[str], what: str) -> NoReturn:
+    hints = (f"; did you mean {similar}?" for similar in get_close_matches(name, known, n=1))
+    raise InputError(f"unknown {what} {name}{''.join(hints)}")
+
+
+def _parser(command: str, groups: Sequence[type[Options]], positional: str | None) -> _Parser:
+    parser = _Parser(
+        prog=f"mpengine {command}",
+        usage="%(prog)s [options]",
+        allow_abbrev=False,
+        argument_default=argparse.SUPPRESS,
+    )
+    if positional:
+        parser.add_argument(positional)
+    parser.add_argument(
+        "--config", metavar="FILE", help="YAML with any of these options; flags win"
+    )
+    for group in groups:
+        section = parser.add_argument_group((group.__doc__ or "").partition(".")[0])
+        for name, field in group.model_fields.items():
+            flag, description = _flag(name), (field.description or "").replace("%", "%%")
+            kind: dict[str, Any]
+            if field.annotation is bool:
+                kind = {"action": argparse.BooleanOptionalAction if field.default else "store_true"}
+            else:
+                kind = {"action": "append" if get_origin(field.annotation) is tuple else "store"}
+                kind["metavar"] = _metavar(field.annotation)
+                description += f" (default: {field.default})" if field.default else ""
+            section.add_argument(flag, help=description, **kind)
+            if "_" in name:  # the original script has --top_k
+                section.add_argument(f"--{name}", help=argparse.SUPPRESS, **kind)
+    return parser
+
+
+def _metavar(annotation: Any) -> str:
+    for kind in (annotation, *get_args(annotation)):
+        if get_origin(kind) is Literal:
+            return "|".join(get_args(kind))
+        if kind in (int, float):
+            return "N" if kind is int else "X"
+    return "TEXT"
+
+
+def _read_config(path: str, names: Sequence[str]) -> dict[str, Any]:
+    try:
+        # As strings, like flags: YAML's own typing would read `stop: no` as false, `010` as 8.
+        contents = yaml.load(read_text(path, limit=_MOST_CONFIG_CHARACTERS), yaml.BaseLoader) or {}
+    except (yaml.YAMLError, RecursionError) as error:
+        raise InputError(f"{path} is not valid YAML: {' '.join(str(error).split())}") from None
+    if not isinstance(contents, dict):
+        raise InputError(f"{path} must hold lines of `name: value`, with a plain colon and a space")
+    config = {}
+    for key, value in contents.items():
+        if (name := key.strip().lstrip("-").replace("-", "_")) not in names:
+            _refuse_unknown(name, names, f"option in {path}:")
+        if value not in ("", "~", "null"):
+            config[name] = value
+    return config
