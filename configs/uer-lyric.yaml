@@ -4,3 +4,4 @@ newline_token: ，
 window: 512
 max_new_tokens: 400
 top_p: 0.9
+max_line_repeats: 2

@@ -3,7 +3,16 @@
 from mpengine.decoding.request import Chunk, Request, Result
 from mpengine.engine import Engine
 from mpengine.errors import EngineError, InputError
-from mpengine.options import SamplingParams
+from mpengine.options import Form, SamplingParams
 
-__all__ = ["Chunk", "Engine", "EngineError", "InputError", "Request", "Result", "SamplingParams"]
+__all__ = [
+    "Chunk",
+    "Engine",
+    "EngineError",
+    "Form",
+    "InputError",
+    "Request",
+    "Result",
+    "SamplingParams",
+]
 __version__ = "0.1.0"

@@ -4,6 +4,7 @@ import logging
 import weakref
 from collections.abc import Iterable, Iterator
 from contextlib import ExitStack
+from functools import cached_property
 from os import PathLike, fspath
 from typing import Any, Self
 
@@ -17,6 +18,10 @@ from mpengine.decoding.scoring import Scoring
 from mpengine.decoding.seeds import sample_seeds
 from mpengine.decoding.window import Window
 from mpengine.errors import InputError
+from mpengine.lyrics.cursor import Cursor
+from mpengine.lyrics.guard import Guard
+from mpengine.lyrics.lexicon import Lexicon
+from mpengine.lyrics.program import Program
 from mpengine.options import EngineOptions, SamplingParams
 from mpengine.runtime.ranks import open_world
 from mpengine.text.prompt import Text, checked_ids, encode_prompt, encode_reporting
@@ -97,14 +102,16 @@ class Engine:
         self, prompt: Text, params: SamplingParams | None = None, stream: bool = False
     ) -> Request:
         """Queue one prompt and return at once. With `stream`, chunks can be read as they come."""
-        task = self._task(prompt, self.settle(params))
+        task = self._task(prompt, params)
         params = task.params
         seeds = sample_seeds(params.seed, params.num_samples)
         request = Request(seeds, len(task.prompt.ids), params.logprobs, stream)
-        request.continues_prompt = task.prompt.line_id is None
+        request.continues_prompt = task.prompt.line_id is None and not (
+            params.form and params.form.has_lines
+        )
         if params.max_new_tokens == 0:
             for sample in range(params.num_samples):
-                request.emit(Chunk(sample, "", finish_reason="length"))
+                request.emit(Chunk(0, "", finish_reason="length"), sample)
             request.finish()
         else:
             self._cluster.submit(self._job(request, task))
@@ -119,7 +126,8 @@ class Engine:
             )
         return params
 
-    def _task(self, text: Text, params: SamplingParams) -> Task:
+    def _task(self, text: Text, given: SamplingParams | None) -> Task:
+        params = self.settle(given)
         prompt = encode_prompt(self.tokenizer, text, params.prompt_format, self.config.vocab_size)
         window = Window(self.window, max(params.keep, prompt.pinned), self.tokenizer.ends_line)
         if len(prompt.ids) > window.size:
@@ -127,7 +135,23 @@ class Engine:
                 "the prompt has %d tokens, more than the window of %d: the model sees its last %d",
                 len(prompt.ids), window.size, len(window.cut(prompt.ids)) - window.pinned,
             )  # fmt: skip
-        return Task(prompt, params, self.tokenizer, window)
+        task, form = Task(prompt, params, self.tokenizer, window), params.form
+        if form and form.has_lines:
+            program = Program(form, self._lexicon, prompt)
+            repeats = params.max_new_tokens < 0 or params.ignore_eos
+            if not (given and "max_new_tokens" in given.model_fields_set) and not repeats:
+                params = params.replace(max_new_tokens=program.most_tokens)
+            return task._replace(
+                params=params, start_form=lambda seed: Cursor(program, seed, repeats)
+            )
+        if form and (form.ban_words or form.max_line_repeats is not None):
+            guard = Guard(form, self._lexicon)
+            return task._replace(start_form=lambda _: guard)
+        return task
+
+    @cached_property
+    def _lexicon(self) -> Lexicon:
+        return Lexicon(self.tokenizer, self.config.vocab_size)
 
     def _job(self, request: Request, task: Task) -> Job:
         if task.params.search == "beam":

@@ -1,5 +1,8 @@
 """Every option, declared once. The flags, the YAML keys and the HTTP fields follow from these."""
 
+import re
+import unicodedata
+from collections.abc import Mapping
 from difflib import get_close_matches
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
@@ -18,12 +21,61 @@ from mpengine.kernels.interface import Precision
 
 MOST_SAMPLES = 10_000
 MOST_BEAMS = 256
+MOST_FORM_LINES = 1000
+MOST_LINE_CHARACTERS = 200
+MOST_SONG_CHARACTERS = 100_000
 
 PathText = Annotated[str, BeforeValidator(lambda v: str(v) if isinstance(v, Path) else v)]
 Phrases = Annotated[
     tuple[Annotated[str, Field(min_length=1, max_length=1000)], ...],
     BeforeValidator(lambda v: [v] if isinstance(v, str) else v),
 ]
+
+
+def _split_list(value: Any) -> Any:
+    """Lists may be typed as one string, with commas of either width or with spaces."""
+    items = value if isinstance(value, list | tuple) else [value]
+    return [
+        part
+        for item in items
+        for part in (_LIST_ITEM.findall(item) if isinstance(item, str) else [item])
+    ]
+
+
+def _split_words(value: Any) -> Any:
+    items = value if isinstance(value, list | tuple) else [value]
+    return [
+        w.strip()
+        for item in items
+        for w in re.split("[,，、;；\n]|(?<![ -~]) +", str(item))
+        if w.strip()
+    ]
+
+
+def _scheme(value: Any) -> Any:
+    letters = "".join(_LIST_ITEM.findall(unicodedata.normalize("NFKC", str(value))))
+    if not re.fullmatch("[A-Za-z]+", letters):
+        raise ValueError(
+            f"rhyme_scheme must be letters such as AABA, x for a free line, not {value!r:.40}"
+        )
+    return letters.upper().replace("X", "x")
+
+
+_LIST_ITEM = re.compile(r"[^\s,，、;；/]+")
+Lengths = Annotated[
+    tuple[
+        Annotated[
+            int,
+            Field(ge=1, le=MOST_LINE_CHARACTERS),
+            BeforeValidator(
+                lambda v: unicodedata.normalize("NFKC", v) if isinstance(v, str) else v
+            ),
+        ],
+        ...,
+    ],
+    BeforeValidator(_split_list),
+]
+Words = Annotated[tuple[Annotated[str, Field(max_length=50)], ...], BeforeValidator(_split_words)]
 
 
 def option(default: Any, description: str, **limits: Any) -> Any:
@@ -91,9 +143,46 @@ class EngineOptions(Options):
     cache_size: int | None = option(
         None, "tokens in the KV cache (default: a window for each of the batch)", ge=1, le=1 << 24
     )
+    speculate: bool = option(True, "guess tokens ahead where that is faster; the text is the same")
+    draft_memory: int = option(512, "MiB that a 4-bit copy for guessing may take", ge=0)
     shared_memory: bool = option(True, "let CPU ranks on one host sum through shared memory")
     distributed_backend: Literal["nccl", "gloo"] = option("nccl", "between GPUs; CPUs use gloo")
     timeout: float = option(300, "seconds before a silent rank counts as lost", ge=2, le=1e6)
+
+
+class Form(Options):
+    """The lyric form. A line is one phrase, and its length counts Han characters."""
+
+    line_lengths: Lengths = option((), "such as 7,7,5,5", max_length=MOST_FORM_LINES)
+    rhyme_scheme: Annotated[str, BeforeValidator(_scheme)] | None = option(
+        None, "such as AABA; x is a free line"
+    )
+    rhyme: str | None = option(
+        None, "the first rhyme: a class (江阳), a final (ang) or a character"
+    )
+    acrostic: str | None = option(None, "each line's first character", max_length=MOST_FORM_LINES)
+    template: str | None = option(
+        None, "a text with _ for each character to fill", max_length=MOST_SONG_CHARACTERS
+    )
+    like: str | None = option(
+        None, "a song whose line lengths and rhyme pattern to take", max_length=MOST_SONG_CHARACTERS
+    )
+    include_words: Words = option((), "words that must appear", max_length=100)
+    ban_words: Words = option((), "words that must not", max_length=2000)
+    line_candidates: int = option(8, "lines drawn for each that is kept", ge=1, le=64)
+    max_line_repeats: int | None = option(None, "times that a line may come back", ge=0)
+
+    @property
+    def has_lines(self) -> bool:
+        """Bans and a limit on repeats also work on a text of any shape."""
+        shaping = (
+            self.line_lengths,
+            self.rhyme_scheme,
+            self.rhyme,
+            self.acrostic,
+            self.include_words,
+        )
+        return any(shaping) or self.template is not None or self.like is not None
 
 
 class SamplingParams(Options):
@@ -127,6 +216,21 @@ class SamplingParams(Options):
     penalty_alpha: float = option(0.0, "above 0: contrastive search among top_k", ge=0, le=1)
     low_memory: bool = option(False, "run contrastive search's candidates one at a time")
 
+    form: Form | None = option(None, "the lyric form")
+
+    @classmethod
+    def names(cls) -> list[str]:
+        return [*cls.model_fields, *Form.model_fields]
+
+    @classmethod
+    def from_flat(cls, values: Mapping[str, Any]) -> Self:
+        """As flags, rows and requests give them: the form's options may stand among the others."""
+        flat = {name: values[name] for name in values.keys() & Form.model_fields.keys()}
+        rest = {name: values[name] for name in values.keys() - flat.keys()}
+        if isinstance(nested := rest.get("form"), dict | Form):
+            flat = (nested.given() if isinstance(nested, Form) else nested) | flat
+        return cls(**rest | {"form": Form(**flat)} if flat else rest)
+
     @property
     def search(self) -> Literal["sampling", "beam", "contrastive"]:
         return "beam" if self.num_beams > 1 else "contrastive" if self.penalty_alpha else "sampling"
@@ -151,6 +255,8 @@ class SamplingParams(Options):
         choice = {name: defaults.get(name) for name in ("num_beams", "penalty_alpha")}
         chooser = self if given.keys() & _CHOOSE_SEARCH else SamplingParams().replace(**choice)
         fitting = {k: v for k, v in defaults.items() if k not in _FOREIGN[chooser.search]}
+        if self.form and (inherited := fitting.get("form")):
+            given["form"] = inherited.replace(**self.form.given())
         return type(self)(**fitting | given)
 
     def settle(self, defaults: dict[str, Any]) -> Self:
@@ -160,6 +266,11 @@ class SamplingParams(Options):
             raise InputError(
                 f"contrastive search (penalty_alpha) needs a top_k of 2 to {MOST_BEAMS}"
             )
+        if params.form and params.form.given().get("line_candidates", 1) > 1:
+            if not params.form.has_lines:
+                raise InputError("line_candidates needs a form with lines, such as line_lengths")
+            if params.search != "sampling" or not params.temperature:
+                raise InputError("line_candidates needs sampling, not a search or temperature 0")
         if params.search != "beam" and params.length_penalty != 1:
             raise InputError("length_penalty needs beam search: set num_beams")
         if params.search != "contrastive" and params.low_memory:

@@ -22,11 +22,12 @@ CONTROL_CHARACTERS = dict.fromkeys({*range(0x20), *range(0x7F, 0xA0)} - {ord("\n
 
 
 def is_endless(params: SamplingParams) -> bool:
-    return (
-        params.max_new_tokens < 0
-        and not params.stop
-        and (params.ignore_eos or params.prompt_format == "lines")
+    has_no_end = (
+        params.ignore_eos
+        or params.prompt_format == "lines"
+        or bool(params.form and params.form.has_lines)
     )
+    return params.max_new_tokens < 0 and not params.stop and has_no_end
 
 
 class Answerer:

@@ -170,7 +170,7 @@ def _submit(engine: Engine, params: SamplingParams, fit: Fit, row: Row, place: i
     defaults = fit(engine, row.prompt, params).given()
     if params.seed is not None:
         defaults["seed"] = derive("row", params.seed, place)
-    own = SamplingParams(**row.options or {}).over(defaults)
+    own = SamplingParams.from_flat(row.options or {}).over(defaults)
     if is_endless(own):
         raise InputError("this row would never end: set max_new_tokens or stop")
     return engine.submit(row.prompt, own)

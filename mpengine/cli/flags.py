@@ -7,12 +7,14 @@ from difflib import get_close_matches
 from typing import Any, Literal, NoReturn, TypeVar, get_args, get_origin
 
 import yaml
+from pydantic.fields import FieldInfo
 
 from mpengine.errors import InputError
-from mpengine.options import Options, SamplingParams
+from mpengine.options import MOST_SONG_CHARACTERS, Form, Options, SamplingParams
 from mpengine.text.files import read_text
 
 Group = TypeVar("Group", bound=Options)
+_FILE_OPTIONS = {"template", "like"}
 _MOST_CONFIG_CHARACTERS = 4_000_000
 
 
@@ -31,7 +33,7 @@ class Settings:
         arguments: Sequence[str],
         positional: str | None = None,
     ) -> None:
-        names = [name for group in groups for name in group.model_fields]
+        names = [name for group in groups for name in _fields(group)]
         parsed, unknown = _parser(command, groups, positional).parse_known_args(arguments)
         if unknown:
             _refuse_unknown(
@@ -39,6 +41,18 @@ class Settings:
             )
         self.flags: dict[str, Any] = vars(parsed)
         self.config = _read_config(self.flags["config"], names) if "config" in self.flags else {}
+
+    def sampling(self, defaults: dict[str, Any]) -> SamplingParams:
+        """The flags over the config over the defaults. Here a template or a song is a file."""
+        for layer in (self.config, self.flags):
+            values = select(layer, SamplingParams) | select(layer, Form)
+            for name in values.keys() & _FILE_OPTIONS:
+                values[name] = read_text(
+                    values[name], self.flags.get("encoding"), MOST_SONG_CHARACTERS
+                )
+            params = SamplingParams.from_flat(values).over(defaults)
+            defaults = params.given()
+        return params
 
     def of(self, group: type[Group]) -> Group:
         return group(**select(self.config | self.flags, group))
@@ -51,14 +65,18 @@ def select(values: dict[str, Any], group: type[Options]) -> dict[str, Any]:
 def parse_changes(line: str, params: SamplingParams) -> SamplingParams:
     """`params`, with the flags in `line` applied."""
     try:
-        settings = Settings("/set", [SamplingParams], shlex.split(line))
+        settings = Settings("/set", [SamplingParams, Form], shlex.split(line))
     except ValueError as error:
         raise InputError(str(error)) from None
     except SystemExit as exit:
         if exit.code:
             raise
         return params  # --help has been shown
-    return settings.of(SamplingParams).over(params.given())
+    return settings.sampling(params.given())
+
+
+def _fields(group: type[Options]) -> dict[str, FieldInfo]:
+    return {name: field for name, field in group.model_fields.items() if name != "form"}
 
 
 def _flag(name: str) -> str:
@@ -84,14 +102,14 @@ def _parser(command: str, groups: Sequence[type[Options]], positional: str | Non
     )
     for group in groups:
         section = parser.add_argument_group((group.__doc__ or "").partition(".")[0])
-        for name, field in group.model_fields.items():
+        for name, field in _fields(group).items():
             flag, description = _flag(name), (field.description or "").replace("%", "%%")
             kind: dict[str, Any]
             if field.annotation is bool:
                 kind = {"action": argparse.BooleanOptionalAction if field.default else "store_true"}
             else:
                 kind = {"action": "append" if get_origin(field.annotation) is tuple else "store"}
-                kind["metavar"] = _metavar(field.annotation)
+                kind["metavar"] = "FILE" if name in _FILE_OPTIONS else _metavar(field.annotation)
                 description += f" (default: {field.default})" if field.default else ""
             section.add_argument(flag, help=description, **kind)
             if "_" in name:  # the original script has --top_k

@@ -9,11 +9,11 @@ from typing import TextIO
 
 from mpengine.cli import shutdown
 from mpengine.cli.answers import Answerer
-from mpengine.cli.flags import Settings, select
+from mpengine.cli.flags import Settings
 from mpengine.cli.original import RESULT_FILE, OriginalOptions, translate
 from mpengine.engine import Engine
 from mpengine.errors import InputError
-from mpengine.options import EngineOptions, Options, PathText, SamplingParams, option
+from mpengine.options import EngineOptions, Form, Options, PathText, SamplingParams, option
 from mpengine.text.files import read_text
 from mpengine.text.prompt import MOST_PROMPT_CHARACTERS
 
@@ -34,7 +34,7 @@ class FileOptions(Options):
 
 def run(arguments: Sequence[str]) -> int:
     settings = Settings(
-        "generate", [FileOptions, SamplingParams, EngineOptions, OriginalOptions], arguments
+        "generate", [FileOptions, SamplingParams, Form, EngineOptions, OriginalOptions], arguments
     )
     translate(settings.flags)
     translate(settings.config)
@@ -45,9 +45,7 @@ def run(arguments: Sequence[str]) -> int:
         settings.of(OriginalOptions),
         settings.of(EngineOptions),
     )
-    defaults = {"prompt_format": "lines"} if original.load else {}
-    defaults |= SamplingParams(**select(settings.config, SamplingParams)).given()
-    params = SamplingParams(**select(settings.flags, SamplingParams)).over(defaults)
+    params = settings.sampling({"prompt_format": "lines"} if original.load else {})
     _check(files, original, params)
 
     with ExitStack() as stack:

@@ -11,6 +11,7 @@ from mpengine.options import SamplingParams
 from mpengine.text.files import UNDECODABLE
 from mpengine.text.prompt import MOST_PROMPT_CHARACTERS
 
+_OPTIONS = frozenset(SamplingParams.names())
 _MOST_LINE_CHARACTERS = 8 * MOST_PROMPT_CHARACTERS  # JSON may spell a character with six
 
 
@@ -74,16 +75,14 @@ class RowReader:
         if not isinstance(prompt := fields.pop(self._prompt_field, None), str | list):
             return row._replace(error=f"no text under {self._prompt_field!r}; see --prompt-field")
         fields = {name.replace("-", "_"): value for name, value in fields.items()}
-        for name in fields.keys() - SamplingParams.model_fields.keys():
+        for name in fields.keys() - _OPTIONS:
             if meant := _misspelled_option(name):
                 return row._replace(error=f"unknown option {name}; did you mean {meant}?")
-        options = {
-            name: fields[name] for name in fields.keys() & SamplingParams.model_fields.keys()
-        }
+        options = {name: fields[name] for name in fields.keys() & _OPTIONS}
         return row._replace(prompt=prompt, options=options)
 
 
 @lru_cache(1024)
 def _misspelled_option(name: str) -> str | None:
     """Other fields are the user's own, and are passed over."""
-    return next(iter(get_close_matches(name.lower(), SamplingParams.model_fields, 1, 0.82)), None)
+    return next(iter(get_close_matches(name.lower(), _OPTIONS, 1, 0.82)), None)

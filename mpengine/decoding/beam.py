@@ -36,7 +36,7 @@ class BeamSearch(Job):
             return Ask(beam.sequence, [query])
 
         root = self.hold(Sequence(pool, self.window, task.prompt.ids))
-        beams = [_Beam(0.0, root, Continuation(task), None)]
+        beams = [_Beam(0.0, root, Continuation(task, self.request.seeds[0]), None)]
         finished: list[tuple[float, Trail]] = []
 
         while beams:
@@ -79,7 +79,7 @@ class BeamSearch(Job):
                 else [Chunk(0, "", finish_reason="stop")]
             )
             for chunk in chunks:
-                self.request.emit(chunk._replace(sample=sample))
+                self.request.emit(chunk, sample)
 
 
 def _unwind(trail: Trail) -> list[Chunk]:

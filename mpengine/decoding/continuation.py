@@ -2,6 +2,7 @@
 
 import copy
 import math
+from collections.abc import Callable
 from typing import NamedTuple, Self
 
 import numpy as np
@@ -9,7 +10,9 @@ import numpy as np
 from mpengine.decoding.request import Chunk, FinishReason
 from mpengine.decoding.window import Window
 from mpengine.kernels.interface import Ids
-from mpengine.model.plan import NO_IDS, Query
+from mpengine.lyrics.cursor import Cursor
+from mpengine.lyrics.guard import Guard
+from mpengine.model.plan import NO_IDS, Candidates, Query
 from mpengine.options import SamplingParams
 from mpengine.text.prompt import Prompt
 from mpengine.text.stream import TextStream
@@ -25,6 +28,7 @@ class Task(NamedTuple):
     params: SamplingParams
     tokenizer: Tokenizer
     window: Window
+    start_form: Callable[[int], Cursor | Guard] | None = None  # given a sample's seed
 
     @property
     def most_tokens(self) -> float:
@@ -41,11 +45,12 @@ class Task(NamedTuple):
 
 
 class Continuation:
-    def __init__(self, task: Task) -> None:
+    def __init__(self, task: Task, seed: int) -> None:
         self._params, self._end_ids = task.params, task.end_ids
         self._text = TextStream(task.tokenizer, task.prompt, task.params.stop)
         remembers = task.params.repetition_penalty != 1 or task.params.no_repeat_ngram_size
         self._history = np.array(task.prompt.ids[-HISTORY_TOKENS:]) if remembers else None
+        self.form = task.start_form(seed) if task.start_form else None
         self.length = 0
         self.finish_reason: FinishReason | None = None
 
@@ -56,35 +61,49 @@ class Continuation:
 
     def query(self) -> Query:
         """The edits for the next token. A search adds what it wants back."""
-        history, penalty, size = (
-            self._history,
-            self._params.repetition_penalty,
-            self._params.no_repeat_ngram_size,
+        params, history = self._params, self._history
+        size, allowed = (
+            params.no_repeat_ngram_size,
+            self.form.allowed() if self.form and not self.finish_reason else None,
         )
+        banned = _repeating_tokens(history, size) if history is not None and size else None
+        if (
+            allowed is not None
+            and banned is not None
+            and allowed[np.unique(banned)].sum() == allowed.sum()
+        ):
+            banned = None  # the form leaves no other way on, and the form comes first
         return Query(
-            repeated=history if penalty != 1 else None,
-            penalty=penalty,
-            banned=_repeating_tokens(history, size) if history is not None and size else None,
-            logprobs=self._params.logprobs,
+            repeated=history if params.repetition_penalty != 1 else None,
+            penalty=params.repetition_penalty,
+            banned=banned,
+            allowed=None if allowed is None else np.packbits(allowed),
+            logprobs=params.logprobs,
         )
 
-    def add(self, token: int, logprob: float, sample: int = 0) -> Chunk:
+    def add(self, token: int, logprob: float) -> Chunk:
         self.length += 1
         if self._history is not None:
             self._history = np.append(self._history[1 - HISTORY_TOKENS :], token)
-        text = self._text.add(token)
-        if token in self._end_ids or self._text.stopped:
+        piece = self._text.spell(token)
+        if self.form:
+            self.form, piece = self.form.after(token, piece)
+        text = self._text.write(piece)
+        if token in self._end_ids or self._text.stopped or (self.form and self.form.is_finished):
             text += self.end("stop").text
         elif self.length == self._params.max_new_tokens:
             text += self.end("length").text
-        return Chunk(
-            sample, text, (token,), (logprob,) if self._params.logprobs else (), self.finish_reason
-        )
+        logprobs = (logprob,) if self._params.logprobs else ()
+        return Chunk(0, text, (token,), logprobs, self.finish_reason)
 
-    def end(self, reason: FinishReason, sample: int = 0) -> Chunk:
+    def accept(self, answer: Candidates) -> Chunk:
+        """Add the best candidate, or end because every token was banned."""
+        return self.add(answer.ids[0], answer.logits[0]) if answer.ids else self.end("stop")
+
+    def end(self, reason: FinishReason) -> Chunk:
         text = self._text.flush()
         self.finish_reason = "stop" if self._text.stopped else reason
-        return Chunk(sample, text, finish_reason=self.finish_reason)
+        return Chunk(0, text, finish_reason=self.finish_reason)
 
 
 def _repeating_tokens(history: Ids, size: int) -> Ids:

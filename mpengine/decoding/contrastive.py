@@ -43,7 +43,10 @@ class ContrastiveSearch(Job):
 
     def run(self, pool: BlockPool) -> Steps:
         task = self._task
-        sequence, text = self.hold(Sequence(pool, self.window, task.prompt.ids)), Continuation(task)
+        sequence, text = (
+            self.hold(Sequence(pool, self.window, task.prompt.ids)),
+            Continuation(task, self.request.seeds[0]),
+        )
         [outcome] = yield [Ask(sequence, [self._query(text)], wants_hidden=True)]
         positions = int(min(self.window.size, task.most_tokens))
         past = np.empty((positions, outcome.hidden.shape[1]), np.float32)

@@ -5,6 +5,7 @@ from collections.abc import Generator
 from typing import NamedTuple, TypeAlias
 
 from mpengine.decoding.blocks import BlockPool, blocks_for
+from mpengine.decoding.drafting import Drafting
 from mpengine.decoding.request import Request
 from mpengine.decoding.sequence import Sequence
 from mpengine.decoding.window import Window
@@ -17,6 +18,7 @@ class Ask(NamedTuple):
     sequence: Sequence
     queries: list[Query]
     wants_hidden: bool = False
+    is_draft: bool = False  # the draft model will do, since the token will be run again
 
 
 Steps: TypeAlias = Generator[list[Ask], list[Outcome], None]
@@ -24,6 +26,7 @@ Steps: TypeAlias = Generator[list[Ask], list[Outcome], None]
 
 class Job(ABC):
     width = 1  # places that it takes in the batch; may shrink as it runs
+    drafting: Drafting  # set by its scheduler
     spare = 0  # sequences that it holds beside those
 
     def __init__(self, request: Request, window: Window, most_tokens: float) -> None:

@@ -51,10 +51,10 @@ class Request:
     def is_paused(self) -> bool:
         return self._stream and len(self._chunks) >= _MOST_UNREAD
 
-    def emit(self, chunk: Chunk) -> None:
+    def emit(self, chunk: Chunk, sample: int = 0) -> None:
         with self._changed:
             if not self.done:
-                self._chunks.append(chunk)
+                self._chunks.append(chunk._replace(sample=sample) if sample else chunk)
                 if self._stream:
                     self._notify()
 

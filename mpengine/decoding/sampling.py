@@ -1,28 +1,15 @@
-"""Sampling and greedy decoding."""
+"""Sampling and greedy decoding: a request's samples, run side by side."""
 
 from collections import deque
+from itertools import islice
 
 from mpengine.decoding.blocks import BlockPool
 from mpengine.decoding.continuation import Continuation, Task
 from mpengine.decoding.job import Ask, Job, Steps
+from mpengine.decoding.lines import write_lines
 from mpengine.decoding.request import Request
-from mpengine.decoding.seeds import derive
 from mpengine.decoding.sequence import Sequence
-from mpengine.model.plan import Query
-from mpengine.options import SamplingParams
-
-_COLDEST = 1e-6  # a lower temperature is greedy
-
-
-def sampling_query(text: Continuation, params: SamplingParams, *seed: int) -> Query:
-    if params.temperature < _COLDEST:
-        return text.query()._replace(top_k=1)
-    return text.query()._replace(
-        top_k=params.top_k,
-        temperature=params.temperature,
-        top_p=params.top_p or 1.0,
-        key=derive(*seed, text.length),
-    )
+from mpengine.decoding.writer import write_tokens
 
 
 class Sampling(Job):
@@ -30,40 +17,37 @@ class Sampling(Job):
 
     def __init__(self, request: Request, task: Task, batch_size: int, cache_blocks: int) -> None:
         super().__init__(request, task.window, task.most_tokens)
-        self._task = task
-        samples, room = task.params.num_samples, cache_blocks // self.blocks_each
-        self.width = min(samples, batch_size, room)
-        if self.width < samples and room > 1:
-            self.width, self.spare = min(self.width, room - 1), 1
+        self._task, params = task, task.params
+        by_lines = params.form and params.form.has_lines and params.temperature
+        self._rows_each = params.form.line_candidates if params.form and by_lines else 1
+        room = cache_blocks // self.blocks_each
+        together = max(1, min(params.num_samples, min(batch_size, room) // self._rows_each))
+        if together < params.num_samples and room > self._rows_each:  # keep the prompt for later
+            together, self.spare = min(together, (room - 1) // self._rows_each), 1
+        self.width = together * self._rows_each
 
     def run(self, pool: BlockPool) -> Steps:
-        task, request = self._task, self.request
+        task, write = self._task, write_lines if self._rows_each > 1 else write_tokens
         root = self.hold(Sequence(pool, self.window, task.prompt.ids))
-        waiting = deque(range(task.params.num_samples))
-        running: dict[int, tuple[Sequence, Continuation]] = {}
-        if self.width + self.spare > 1:
+        waiting = deque(enumerate(self.request.seeds))
+        running: dict[Steps, list[Ask]] = {}
+        if self.spare or 1 < self.width >= len(waiting) * self._rows_each:
             yield [Ask(root, [])]
         while waiting or running:
-            yield from self.wait_for_reader()
-            while waiting and len(running) < self.width:
-                running[waiting.popleft()] = self.hold(root.fork()), Continuation(task)
+            while waiting and len(running) * self._rows_each < self.width:
+                sample, seed = waiting.popleft()
+                writer = write(
+                    self, self.hold(root.fork()), Continuation(task, seed), task.params, sample
+                )
                 if not waiting:
                     self.drop(root)
+                running[writer] = next(writer)
             if not waiting:
-                self.width, self.spare = len(running), 0
-            outcomes = yield [
-                Ask(sequence, [sampling_query(text, task.params, request.seeds[sample])])
-                for sample, (sequence, text) in running.items()
-            ]
-            for (sample, (sequence, text)), outcome in zip(
-                list(running.items()), outcomes, strict=True
-            ):
-                [answer] = outcome.answers
-                if answer.ids:
-                    request.emit(text.add(answer.ids[0], answer.logits[0], sample))
-                else:  # every token is banned
-                    request.emit(text.end("stop", sample))
-                if text.finish_reason:
-                    self.drop(running.pop(sample)[0])
-                else:
-                    sequence.append(answer.ids[0])
+                self.width, self.spare = len(running) * self._rows_each, 0
+            yield from self.wait_for_reader()
+            outcomes = iter((yield [ask for asks in running.values() for ask in asks]))
+            for writer, asks in list(running.items()):
+                try:
+                    running[writer] = writer.send(list(islice(outcomes, len(asks))))
+                except StopIteration:
+                    del running[writer]

@@ -1,11 +1,13 @@
 """Continuous batching: which jobs run, and which of their tokens go into each step."""
 
+import time
 from collections import deque
 from collections.abc import Callable
 
 import numpy as np
 
 from mpengine.decoding.blocks import BlockPool
+from mpengine.decoding.drafting import Drafting
 from mpengine.decoding.job import Ask, Job
 from mpengine.model.plan import NO_HIDDEN, Limits, Outcome, Plan, Segment
 
@@ -23,12 +25,12 @@ class _Run:
     def resume(self) -> None:
         try:
             self.asks = self._steps.send(self.outcomes)
-        except StopIteration:
+        except Exception as ending:  # a fault in one job's own decisions spares the others
             self.job.release_cache()
-            self.request.finish()
+            self.request.finish(None if isinstance(ending, StopIteration) else ending)
             self.asks = []
         self.outcomes = [Outcome([], NO_HIDDEN) for _ in self.asks]
-        for sequence, queries, _ in self.asks:
+        for sequence, queries, *_ in self.asks:
             sequence.forget_after(len(sequence.tokens) - len(queries))
 
     @property
@@ -44,8 +46,13 @@ class Scheduler:
     """For one copy of the model. Only `add` may be called from other threads."""
 
     def __init__(
-        self, execute: Callable[[Plan], list[Outcome]], limits: Limits, batch_size: int
+        self,
+        execute: Callable[[Plan], list[Outcome]],
+        limits: Limits,
+        batch_size: int,
+        drafting: Drafting,
     ) -> None:
+        self._drafting = drafting
         self._execute, self._limits, self._batch_size = execute, limits, batch_size
         self.pool = BlockPool(limits.cache_blocks)
         self._waiting: deque[_Run] = deque()
@@ -56,6 +63,7 @@ class Scheduler:
         return len(self._waiting) + len(self._running)
 
     def add(self, job: Job) -> None:
+        job.drafting = self._drafting
         self._waiting.append(_Run(job, self.pool))
 
     def abandon(self, error: Exception) -> None:
@@ -64,6 +72,7 @@ class Scheduler:
 
     def step(self) -> bool:
         """Run one step, or return False if there is nothing to do."""
+        start = time.perf_counter()
         self._retire()
         self._admit()
         active = [run for run in self._running if not run.is_paused]
@@ -75,6 +84,7 @@ class Scheduler:
             if len(before.hidden):
                 hidden = np.concatenate([before.hidden, hidden])
             run.outcomes[index] = Outcome(before.answers + answers, hidden)
+        self._drafting.observe(plan, time.perf_counter() - start, is_alone=len(self) == 1)
         for run in active:
             if run.is_answered:
                 run.resume()
@@ -122,14 +132,15 @@ class Scheduler:
             if not (count := min(left, budget)):
                 break
             budget -= count
-            sequence, queries, wants_hidden = run.asks[index]
+            sequence, queries, wants_hidden, _ = run.asks[index]
             start, first_query = sequence.cached, len(queries) - left
             plan.copies.extend(sequence.claim(count))
             tokens = sequence.tokens[start : start + count]
             reached = queries[max(first_query, 0) : max(first_query + count, 0)]
             plan.segments.append(Segment(tokens, start, sequence.blocks, reached, wants_hidden))
             owners.append((run, index))
-        return plan, owners
+        is_draft = all(left == 1 and run.asks[index].is_draft for left, run, index in pending)
+        return plan._replace(is_draft=is_draft), owners
 
 
 def _remove(runs: list[_Run], leaves: Callable[[_Run], bool]) -> list[_Run]:

@@ -14,9 +14,10 @@ if TYPE_CHECKING:
 BLOCK_TOKENS = 32  # tokens in one block of the KV cache
 
 Activation: TypeAlias = Literal["none", "gelu_tanh", "gelu", "relu", "silu"]
-Precision: TypeAlias = Literal["fp32", "fp16"]
+Precision: TypeAlias = Literal["fp32", "fp16", "int8", "int4"]
 Matrix: TypeAlias = Any  # a weight in its back end's own layout
 Ids: TypeAlias = NDArray[np.int64]
+Flags: TypeAlias = NDArray[np.bool_]
 Forward: TypeAlias = Callable[[], tuple["Tensor", ...]]
 
 
@@ -36,17 +37,23 @@ class Operators(Protocol):
     def pack(self, weight: Tensor, bias: Tensor | None) -> Matrix:
         """Store a layer's weight [out, in] at the engine's precision."""
 
-    def pack_table(self, weight: Tensor) -> Matrix:
-        """Store a table [ids, hidden] for both `embed` and `linear`."""
+    def pack_table(self, weight: Tensor, is_head: bool = False) -> Matrix:
+        """Store a table [ids, hidden] for `embed`, and if it is the head, for `logits`."""
+
+    def exact_logits(self, table: Matrix) -> int:
+        """How many of a row's best logits are exact, if the rest are only close. 0 if all are."""
+
+    def calibrate(self, table: Matrix, hidden: Tensor) -> None:
+        """Show such a head some final hidden states. This comes before any logits."""
 
     def allocate_cache(self, layers: int, blocks: int, heads: int, head_size: int) -> Tensor:
         """Room for keys and values: [layers, blocks, ...], the rest laid out as `attend` likes."""
 
-    def capture(self, forward: Forward) -> Forward:
+    def capture(self, forward: Forward, is_draft: bool = False) -> Forward:
         """Prepare to run `forward` many times, on new values in the same input tensors.
 
         The operators from here to `call` are for use inside `forward`. Its results are good until
-        the next run of anything captured.
+        the next run of anything captured. A draft may use coarser weights.
         """
 
     def embed(self, ids: Tensor, table: Matrix, first_id: int, residual: Tensor | None) -> Tensor:
@@ -64,6 +71,9 @@ class Operators(Protocol):
     ) -> Tensor:
         """activation(x Wᵀ + b) + residual."""
 
+    def logits(self, x: Tensor, table: Matrix) -> Tensor:
+        """x tableᵀ."""
+
     def attend(self, qkv: Tensor, cache: Tensor, batch: Batch, scale: float) -> Tensor:
         """Cache the keys and values of qkv [rows, heads * 3 * head size], then attend causally."""
 
@@ -73,8 +83,18 @@ class Operators(Protocol):
     def call(self, update: Callable[[Tensor], None], x: Tensor) -> None:
         """Run Python code that changes x in place, at this point of every run."""
 
-    def penalize(self, logits: Tensor, repeated: Ids, penalty: float, banned: Ids) -> Tensor:
-        """A copy of one row, with `repeated` moved down by a factor and `banned` at -inf."""
+    def refine(self, logits: Tensor, x: Tensor, table: Matrix, ids: Ids) -> None:
+        """Make these of one row's logits exact."""
+
+    def penalize(
+        self,
+        logits: Tensor,
+        repeated: Ids,
+        penalty: float,
+        banned: Ids,
+        allowed: Flags | None = None,
+    ) -> Tensor:
+        """A copy of one row, with `repeated` moved down, and -inf where banned or not allowed."""
 
     def logsumexp(self, scores: Tensor) -> float:
         """The log of one row's normaliser."""

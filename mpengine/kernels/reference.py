@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from functools import partial
+from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -12,9 +13,9 @@ from mpengine.kernels.interface import (
     BLOCK_TOKENS,
     Activation,
     Batch,
+    Flags,
     Forward,
     Ids,
-    Matrix,
     Precision,
 )
 from mpengine.kernels.noise import splitmix, uniform
@@ -28,26 +29,50 @@ ACTIVATIONS: dict[Activation, Callable[[Tensor], Tensor]] = {
 }
 
 
+# The weights that share a scale, and the levels on the negative side.
+_GROUPS = {"int8": (64, 128), "int4": (32, 8)}
+
+
+class Dense(NamedTuple):
+    weight: Tensor  # [out, in]; or with scales, integers [out, groups, group size]
+    bias: Tensor | None
+    scales: Tensor | None = None
+
+
 class TorchOperators:
     def __init__(self, precision: Precision, device: torch.device) -> None:
-        self.dtype, self.device = torch.float32 if precision == "fp32" else torch.float16, device
+        self.precision, self.device = precision, device
+        self.dtype = torch.float32 if precision == "fp32" else torch.float16
 
-    def pack(self, weight: Tensor, bias: Tensor | None) -> Matrix:
+    def pack(self, weight: Tensor, bias: Tensor | None) -> Dense:
         bias = None if bias is None else bias.to(self.device, torch.float32, copy=True)
-        return weight.to(self.device, self.dtype, copy=True), bias
+        if self.precision not in _GROUPS:
+            return self.pack_table(weight)._replace(bias=bias)
+        size, levels = _GROUPS[self.precision]
+        padded = functional.pad(weight.to(self.device).float(), (0, -weight.shape[1] % size))
+        groups = padded.unflatten(1, (-1, size))
+        scales = (groups.gather(2, groups.abs().argmax(2, keepdim=True)) / -levels).half()
+        codes = (groups / scales).nan_to_num(0).round().clamp(-levels, levels - 1)
+        return Dense(codes.to(torch.int8).contiguous(), bias, scales.contiguous())
 
-    def pack_table(self, weight: Tensor) -> Matrix:
-        return self.pack(weight, None)
+    def pack_table(self, weight: Tensor, is_head: bool = False) -> Dense:
+        return Dense(weight.to(self.device, self.dtype, copy=True).contiguous(), None)
+
+    def exact_logits(self, table: Dense) -> int:
+        return 0
+
+    def calibrate(self, table: Dense, hidden: Tensor) -> None:
+        pass
 
     def allocate_cache(self, layers: int, blocks: int, heads: int, head_size: int) -> Tensor:
         shape = (layers, blocks, BLOCK_TOKENS, heads, 2, head_size)
         return torch.empty(shape, dtype=self.dtype, device=self.device)
 
-    def capture(self, forward: Forward) -> Forward:
+    def capture(self, forward: Forward, is_draft: bool = False) -> Forward:
         return forward
 
-    def embed(self, ids: Tensor, table: Matrix, first_id: int, residual: Tensor | None) -> Tensor:
-        weight, _ = table
+    def embed(self, ids: Tensor, table: Dense, first_id: int, residual: Tensor | None) -> Tensor:
+        weight = table.weight
         nearest = (ids - first_id).clamp(0, len(weight) - 1)
         rows = weight[nearest].float() * (nearest == ids - first_id)[:, None]
         return rows if residual is None else rows + residual
@@ -58,13 +83,18 @@ class TorchOperators:
     def linear(
         self,
         x: Tensor,
-        matrix: Matrix,
+        matrix: Dense,
         activation: Activation = "none",
         residual: Tensor | None = None,
     ) -> Tensor:
-        weight, bias = matrix
+        weight, bias, scales = matrix
+        if scales is not None:
+            weight = (weight * scales.float()).flatten(1)[:, : x.shape[1]]
         y = ACTIVATIONS[activation](functional.linear(x, weight.float(), bias))
         return y if residual is None else y + residual
+
+    def logits(self, x: Tensor, table: Dense) -> Tensor:
+        return self.linear(x, table)
 
     def attend(self, qkv: Tensor, cache: Tensor, batch: Batch, scale: float) -> Tensor:
         heads, _, head_size = cache.shape[2:]
@@ -91,10 +121,22 @@ class TorchOperators:
     def call(self, update: Callable[[Tensor], None], x: Tensor) -> None:
         update(x)
 
-    def penalize(self, logits: Tensor, repeated: Ids, penalty: float, banned: Ids) -> Tensor:
+    def refine(self, logits: Tensor, x: Tensor, table: Dense, ids: Ids) -> None:
+        logits[ids] = table.weight[ids].float() @ x
+
+    def penalize(
+        self,
+        logits: Tensor,
+        repeated: Ids,
+        penalty: float,
+        banned: Ids,
+        allowed: Flags | None = None,
+    ) -> Tensor:
         scores, seen = logits.clone(), logits[repeated]
         scores[repeated] = torch.where(seen < 0, seen * penalty, seen / penalty)
         scores[banned] = -torch.inf
+        if allowed is not None:
+            scores[torch.from_numpy(~allowed)] = -torch.inf
         return scores
 
     def logsumexp(self, scores: Tensor) -> float:

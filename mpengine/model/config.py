@@ -1,5 +1,6 @@
 """The shape of a GPT-2, and the names and shapes of its weights."""
 
+import math
 from dataclasses import dataclass
 
 from mpengine.kernels.interface import Activation
@@ -22,6 +23,10 @@ class ModelConfig:
     @property
     def head_size(self) -> int:
         return self.hidden_size // self.heads
+
+    @property
+    def weight_count(self) -> int:
+        return sum(map(math.prod, self.weight_shapes().values()))
 
     def attention_scale(self, layer: int) -> float:
         scale = self.head_size**-0.5 if self.scale_by_head_size else 1.0

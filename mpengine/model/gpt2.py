@@ -68,14 +68,14 @@ class GPT2:
     def __init__(self, group: Group, config: ModelConfig, read: Read) -> None:
         self.ops, self.vocab = group.ops, group.share(config.vocab_size)
 
-        def table(name: str) -> VocabParallelEmbedding:
-            return VocabParallelEmbedding(group, read(name, self.vocab), self.vocab.start)
+        def table(name: str, is_head: bool) -> VocabParallelEmbedding:
+            return VocabParallelEmbedding(group, read(name, self.vocab), self.vocab.start, is_head)
 
-        self.tokens = table("tokens.weight")
+        self.tokens = table("tokens.weight", config.tied_head)
         self.positions = group.ops.pack_table(read("positions.weight", WHOLE))
         self.layers = [Layer(group, config, read, index) for index in range(config.layers)]
         self.final_norm = LayerNorm(group.ops, config, read, "final_norm")
-        self.head = self.tokens if config.tied_head else table("head.weight")
+        self.head = self.tokens if config.tied_head else table("head.weight", True)
 
     def __call__(self, batch: Batch, cache: Tensor) -> tuple[Tensor, Tensor]:
         """The final hidden states [rows, hidden] and the logits [outputs, own vocabulary]."""

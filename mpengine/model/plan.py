@@ -26,12 +26,16 @@ class Query(NamedTuple):
     penalty: float = 1.0
     penalize_logprobs: bool = False  # beam search's way, instead of on the logits
     banned: Ids | None = None
+    allowed: NDArray[np.uint8] | None = None  # a bit for each token
     top_k: int = 0  # keep this many; 0 keeps all
     temperature: float = 0.0  # above 0: draw one of those kept
     top_p: float = 1.0
     key: int = 0  # of the draw's noise
     logprobs: bool = False  # normalise the answer
     target: int | None = None  # instead of all that: just this token
+
+    def allows(self, token: int) -> bool:
+        return self.allowed is None or bool(self.allowed[token >> 3] & (0x80 >> (token & 7)))
 
 
 class Candidates(NamedTuple):
@@ -55,6 +59,7 @@ class Segment(NamedTuple):
 class Plan(NamedTuple):
     copies: list[tuple[int, int]]  # cache blocks to copy first: (from, to)
     segments: list[Segment]
+    is_draft: bool = False  # run the low-bit copy of the model
 
 
 class Outcome(NamedTuple):

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from mpengine.errors import EngineError
-from mpengine.kernels.interface import Ids, Operators
+from mpengine.kernels.interface import Ids, Matrix, Operators
 from mpengine.model.plan import NO_IDS, Candidates, Query
 
 
@@ -33,8 +33,11 @@ def _needs_whole_row(query: Query) -> bool:
 class Shortlister:
     """For one range of the vocabulary."""
 
-    def __init__(self, ops: Operators, vocab: slice, forbidden: Ids, is_whole: bool) -> None:
-        self._ops, self._is_whole = ops, is_whole
+    def __init__(
+        self, ops: Operators, vocab: slice, forbidden: Ids, is_whole: bool, head: Matrix = None
+    ) -> None:
+        self._ops, self._is_whole, self._head = ops, is_whole, head
+        self._exact = 0 if head is None else ops.exact_logits(head)
         self._first, self._end = vocab.start, vocab.stop
         self._ids = np.arange(vocab.start, vocab.stop)
         self._forbidden = self._own(forbidden)
@@ -44,6 +47,30 @@ class Shortlister:
         return (
             NO_IDS if ids is None else ids[(ids >= self._first) & (ids < self._end)] - self._first
         )
+
+    def _edit(self, logits: Tensor, query: Query) -> Tensor:
+        banned, allowed = self._forbidden, None
+        if query.banned is not None:
+            banned = np.concatenate([banned, self._own(query.banned)])
+        if query.allowed is not None:
+            allowed = np.unpackbits(query.allowed, count=self._end)[self._first :].view(bool)
+        if query.repeated is None and allowed is None and not len(banned):
+            return logits
+        return self._ops.penalize(logits, self._own(query.repeated), query.penalty, banned, allowed)
+
+    def sharpen(self, logits: Tensor, hidden: Tensor, row: int, query: Query) -> None:
+        """A screened head makes its best logits exact. A query may care about others."""
+        if not self._exact:
+            return
+        if query.target is not None:
+            wanted = self._own(np.array([query.target]))
+        elif query.top_k > self._exact or any(
+            e is not None for e in (query.repeated, query.banned, query.allowed)
+        ):
+            wanted = self._ops.top_k(self._edit(logits, query), max(query.top_k, 32) * 2)
+        else:
+            return
+        self._ops.refine(logits, hidden[row], self._head, wanted)
 
     def __call__(self, logits: Tensor, query: Query) -> Part:
         ops, raw = self._ops, logits.cpu().numpy()
@@ -57,11 +84,7 @@ class Shortlister:
             values = [float(raw[i - self._first]) for i in own]
             return Shortlist(own, values, values, log_total, log_total)
 
-        banned = self._forbidden
-        if query.banned is not None:
-            banned = np.concatenate([banned, self._own(query.banned)])
-        base = logits - log_total if query.penalize_logprobs else logits
-        scores = ops.penalize(base, self._own(query.repeated), query.penalty, banned)
+        scores = self._edit(logits - log_total if query.penalize_logprobs else logits, query)
         if query.top_k:
             kept = ops.top_k(scores, query.top_k)
         else:
@@ -72,7 +95,7 @@ class Shortlister:
             scores.cpu().numpy()[kept].tolist(),
             raw[kept].tolist(),
             log_total,
-            ops.logsumexp(scores) if query.logprobs and not query.penalize_logprobs else 0.0,
+            ops.logsumexp(scores) if query.logprobs and scores is not logits else log_total,
         )
 
     def merge(self, parts: list[Part], query: Query) -> Candidates:
@@ -94,6 +117,7 @@ class Shortlister:
         log_total = score_total = 0.0
         if query.logprobs:
             log_total = float(reduce(np.logaddexp, (part.log_total for part in lists)))
+        if query.logprobs and not query.penalize_logprobs:
             score_total = float(reduce(np.logaddexp, (part.score_total for part in lists)))
         return Candidates(
             [id for _, id, _ in ranked],

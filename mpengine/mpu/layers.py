@@ -38,17 +38,17 @@ class RowParallelLinear:
 class VocabParallelEmbedding:
     """Y = E[ids] + residual, with E split by rows. A rank adds zeros for the ids that it lacks."""
 
-    def __init__(self, group: Group, weight: Tensor, first_id: int) -> None:
+    def __init__(self, group: Group, weight: Tensor, first_id: int, is_head: bool) -> None:
         self._group, self._first_id = group, first_id
-        self._table = group.ops.pack_table(weight)
+        self.table = group.ops.pack_table(weight, is_head)
 
     def __call__(self, ids: Tensor, residual: Tensor) -> Tensor:
         group = self._group
         term = group.ops.embed(
-            ids, self._table, self._first_id, residual if group.rank == 0 else None
+            ids, self.table, self._first_id, residual if group.rank == 0 else None
         )
         return group.all_reduce(term)
 
     def logits(self, x: Tensor) -> Tensor:
         """X Eᵢᵀ: the logits of this rank's part of the vocabulary."""
-        return self._group.ops.linear(x, self._table)
+        return self._group.ops.logits(x, self.table)

@@ -1,10 +1,10 @@
 """A model loaded on all the ranks of a world: from checking the options to the first step."""
 
-import math
 import socket
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
+from itertools import product
 
 import numpy as np
 import torch
@@ -14,12 +14,14 @@ from numba.core import event
 from mpengine.checkpoint import open_checkpoint
 from mpengine.checkpoint.locate import locate_tokenizer
 from mpengine.decoding.blocks import blocks_for
+from mpengine.decoding.drafting import Drafting
 from mpengine.decoding.job import Job
 from mpengine.errors import EngineError, InputError
 from mpengine.kernels.cpu.jit import CompileNotice
+from mpengine.kernels.cpu.target import IS_SUPPORTED
 from mpengine.kernels.interface import BLOCK_TOKENS
 from mpengine.model.config import ModelConfig
-from mpengine.model.plan import Limits, Plan, Query, Segment
+from mpengine.model.plan import NO_IDS, Limits, Plan, Query, Segment
 from mpengine.model.shortlist import Shortlister
 from mpengine.mpu.launch import LOOPBACK
 from mpengine.mpu.world import World
@@ -30,6 +32,7 @@ from mpengine.text.families import check_fit, load_tokenizer
 
 _STEP_TOKENS = 256  # enough to keep the cores busy, and few enough to stay in their caches
 _LEAST_WINDOWS = 16  # in a default cache, so that beams fit whatever the batch size
+LEAST_DRAFT_WEIGHTS = 20_000_000
 _SLOW_LOAD_WEIGHTS = 300_000_000
 
 
@@ -55,7 +58,10 @@ class Cluster:
     def start(self) -> None:
         world, options, size = self._world, self._options, self.group_size
         forbidden = np.array(self.tokenizer.forbidden_ids(self.config.vocab_size), np.int64)
-        setup = Setup(options, self.limits, forbidden, size, self._everyone.call("describe"))
+        with_draft = _wants_draft(options, self.config)
+        setup = Setup(
+            options, self.limits, forbidden, size, with_draft, self._everyone.call("describe")
+        )
         world.on_failure.append(self._abort)
         with event.install_listener("numba:compile", CompileNotice()):
             with _loading_bar(self.config) as self._local.on_read:
@@ -67,11 +73,15 @@ class Cluster:
                 crew = Crew(world, self._local, range(first, first + size))
                 if size > 1 and not all(crew.call("attach", segments[first])):
                     self._connect(crew)
-                self.replicas.append(Replica(crew, merger, self.limits, options.batch_size))
+                crew.call("calibrate")
+                drafting = Drafting(options.speculate, with_draft)
+                self.replicas.append(
+                    Replica(crew, merger, self.limits, options.batch_size, drafting)
+                )
             # Compile or load every kernel now, so that no request's time includes it.
-            query = Query(top_k=2, temperature=1.0, logprobs=True)
-            for replica in self.replicas:
-                replica.execute(Plan([], [Segment([0], 0, [0], [query], False)]))
+            query = Query(banned=NO_IDS, top_k=2, temperature=1.0, logprobs=True)
+            for replica, is_draft in product(self.replicas, {False, with_draft}):
+                replica.execute(Plan([], [Segment([0], 0, [0], [query], False)], is_draft))
 
     def _connect(self, crew: Crew) -> None:
         """Have the ranks meet for torch.distributed, at a store of their own."""
@@ -123,6 +133,13 @@ def _group_size(processes: int, model_parallel: int | None, config: ModelConfig)
     return size
 
 
+def _wants_draft(options: EngineOptions, config: ModelConfig) -> bool:
+    """A 4-bit copy gains only against 16 bits or more, on weights too big for the CPU's cache."""
+    is_tuned = options.device == "cpu" and options.kernels == "tuned" and IS_SUPPORTED
+    fits = LEAST_DRAFT_WEIGHTS <= config.weight_count <= options.draft_memory * 2**20 / 0.5625
+    return options.speculate and is_tuned and fits and options.precision in ("fp32", "fp16")
+
+
 def _limits(options: EngineOptions, config: ModelConfig) -> Limits:
     window = options.window or config.max_positions
     if window > config.max_positions:
@@ -137,7 +154,7 @@ def _limits(options: EngineOptions, config: ModelConfig) -> Limits:
 @contextmanager
 def _loading_bar(config: ModelConfig) -> Iterator[Callable[[], None]]:
     shapes = config.weight_shapes()
-    if (weights := sum(map(math.prod, shapes.values()))) < _SLOW_LOAD_WEIGHTS:
+    if (weights := config.weight_count) < _SLOW_LOAD_WEIGHTS:
         yield lambda: None
         return
     from rich.console import Console

@@ -34,6 +34,7 @@ class Setup(NamedTuple):
     limits: Limits
     forbidden: Ids
     group_size: int
+    with_draft: bool
     places: list[Place]  # of all ranks
 
 
@@ -77,6 +78,10 @@ class Rank:
         store = dist.TCPStore(*store_at, timeout=timedelta(seconds=max(timeout, 30)))
         self.group.connect(store, backend, address, timeout)
 
+    def calibrate(self) -> None:
+        assert self._step
+        self._step.calibrate()
+
     def step(self, plan: Plan) -> Reply:
         assert self._step
         return self._step(plan)
@@ -111,7 +116,7 @@ def _operators(rank: int, setup: Setup) -> Operators:
         return TorchOperators(options.precision, torch.device("cpu"))
     from mpengine.kernels.cpu.operators import CpuOperators
 
-    return CpuOperators(options.precision, threads, setup.limits.step_tokens)
+    return CpuOperators(options.precision, threads, setup.limits.step_tokens, setup.with_draft)
 
 
 def _core_quota() -> int:

@@ -4,6 +4,7 @@ import threading
 from collections.abc import Callable
 from typing import Any
 
+from mpengine.decoding.drafting import Drafting
 from mpengine.decoding.job import Job
 from mpengine.decoding.scheduler import Scheduler
 from mpengine.errors import EngineError, InputError
@@ -51,9 +52,11 @@ class Crew:
 class Replica:
     """Steps run on a thread of their own, where Ctrl-C cannot land in the middle of one."""
 
-    def __init__(self, crew: Crew, merger: Shortlister, limits: Limits, batch_size: int) -> None:
+    def __init__(
+        self, crew: Crew, merger: Shortlister, limits: Limits, batch_size: int, drafting: Drafting
+    ) -> None:
         self._crew, self._merger = crew, merger
-        self.scheduler = Scheduler(self.execute, limits, batch_size)
+        self.scheduler = Scheduler(self.execute, limits, batch_size, drafting)
         self._wake, self._adding = threading.Event(), threading.Lock()
         self._error: EngineError | None = None
         self._thread = threading.Thread(target=self._drive, name="mpengine-steps", daemon=True)

@@ -15,6 +15,8 @@ _SPACED_LETTER = re.compile(r"[0-9A-Za-z\u00c0-\u052f]")  # of scripts that put 
 
 
 class BertTokenizer(Tokenizer):
+    adds_spaces = True
+
     def __init__(self, path: Path) -> None:
         # Not splitlines(): U+2028 is one of the tokens.
         self._tokens = path.read_text("utf-8-sig").removesuffix("\n").split("\n")

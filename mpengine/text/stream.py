@@ -17,17 +17,18 @@ class TextStream:
         self._bytes, self._held = b"", ""
         self.stopped = False
 
-    def add(self, token: int) -> str:
+    def spell(self, token: int) -> bytes:
+        """What the next token adds, for `write`."""
         if token == self._line_id:
             piece, self._previous = b"\n", None
         else:
             piece, self._previous = self._tokenizer.piece(token, self._previous), token
-        return self._release(piece, final=False)
+        return piece
 
     def flush(self) -> str:
-        return "" if self.stopped else self._release(b"", final=True)
+        return "" if self.stopped else self.write(b"", final=True)
 
-    def _release(self, piece: bytes, final: bool) -> str:
+    def write(self, piece: bytes, final: bool = False) -> str:
         pending = self._bytes + piece
         decoded, used = codecs.utf_8_decode(pending, "replace", final)
         self._bytes, text = pending[used:], self._held + decoded

@@ -18,6 +18,7 @@ class Tokenizer(ABC):
     end_ids: frozenset[int]
     reserved_ids: frozenset[int]  # unknown, padding and the like: never generated without a role
     newline_id: int | None = None  # stands for "\n", where that is no part of the vocabulary
+    adds_spaces = False  # between tokens, when decoding
     line_id: int | None = None  # ends each line in the `lines` prompt format
 
     @abstractmethod

@@ -2,7 +2,7 @@ import shutil
 
 import pytest
 
-from mpengine import Engine, SamplingParams
+from mpengine import Engine, Form, SamplingParams
 from mpengine.cli.flags import Settings
 from mpengine.options import EngineOptions
 from mpengine.text.families import load_tokenizer
@@ -148,12 +148,12 @@ def test_flags_win_over_a_config_as_windows_saves_it(tmp_path):
     "preset", sorted((ROOT / "configs").glob("*.yaml")), ids=lambda path: path.stem
 )
 def test_each_preset_is_valid(preset):
-    settings = Settings("generate", [SamplingParams, EngineOptions], ["--config", str(preset)])
-    assert (
-        settings.of(SamplingParams).settle({}).given().keys()
-        | settings.of(EngineOptions).given().keys()
-        == settings.config.keys()
+    settings = Settings(
+        "generate", [SamplingParams, Form, EngineOptions], ["--config", str(preset)]
     )
+    params = settings.sampling({}).settle({})
+    used = params.given() | (params.form or Form()).given() | settings.of(EngineOptions).given()
+    assert used.keys() - {"form"} == settings.config.keys()
 
 
 def test_score_prints_the_perplexity(tiny, exact, tmp_path):

@@ -68,7 +68,7 @@ def test_threads_share_an_engine(exact_pair):
 
 
 def test_a_finished_place_is_refilled_at_once(tiny, monkeypatch):
-    with Engine(tiny.folder, batch_size=4) as engine:
+    with Engine(tiny.folder, batch_size=4, speculate=False) as engine:
         plans = spy_on_plans(engine, monkeypatch)
         lengths = [90, 90, 90] + [5] * 12
         requests = [

@@ -74,7 +74,7 @@ def test_keeping_most_of_the_window_is_refused(exact):
 
 def test_work_per_token_does_not_grow_with_the_text(tiny, monkeypatch):
     monkeypatch.setattr("mpengine.decoding.continuation.HISTORY_TOKENS", 200)
-    with Engine(tiny.folder) as engine:
+    with Engine(tiny.folder, speculate=False) as engine:
         plans = spy_on_plans(engine, monkeypatch)
         engine.generate(
             ["春"],

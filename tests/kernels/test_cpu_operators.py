@@ -13,7 +13,7 @@ from mpengine.kernels.interface import BLOCK_TOKENS, Batch
 from mpengine.kernels.reference import ACTIVATIONS, TorchOperators
 from tests.support import ROOT, environment, run
 
-TOLERANCE = {"fp32": 2e-5, "fp16": 2e-2}
+TOLERANCE = {"fp32": 2e-5, "fp16": 2e-2, "int8": 5e-2, "int4": 5e-2}
 precisions = pytest.mark.parametrize("precision", TOLERANCE)
 
 
@@ -48,6 +48,10 @@ def test_linear_agrees_at_ragged_shapes(precision, activation):
         k, n = rng.choice([1, 7, 64, 129, 700]), rng.choice([1, 63, 64, 65, 300])
         x, weight, bias = torch.randn(rows, k), torch.randn(n, k) / k**0.5, torch.randn(n)
         residual = torch.randn(rows, n)
+        if precision == "int4":  # weights that any 4-bit quantizer holds exactly
+            weight = (
+                torch.randint(-7, 8, (n, k)).index_fill(1, torch.arange(0, k, 32), -8) / 4 / k**0.5
+            )
 
         def build(ops, x=x, weight=weight, bias=bias, residual=residual):
             inputs, added, matrix = rows_of(ops, x), rows_of(ops, residual), ops.pack(weight, bias)
@@ -117,6 +121,24 @@ def test_attention_agrees_over_scattered_blocks_and_chunks(precision, heads, hea
         torch.testing.assert_close(*results, atol=2e-5, rtol=1e-4)
 
 
+@pytest.mark.parametrize("precision", ["fp16", "int8"])
+def test_a_screened_head_finds_the_outliers_and_is_exact_at_the_top(precision):
+    torch.manual_seed(0)
+    table, x = torch.randn(20_000, 200) / 8 + torch.randn(200) / 4, torch.randn(40, 200)
+    x[:, [3, 150]] = x[:, [3, 150]] * 5 + 200
+    table[:, [3, 150]] /= 50
+    ops, _ = back_ends(precision)
+    head, inputs = ops.pack_table(table, is_head=True), rows_of(ops, x[:7])
+    ops.calibrate(head, x[7:])
+    logits, exact = (
+        compute(ops, lambda: ops.logits(inputs(), head)),
+        x[:7].half().float() @ table.half().float().T,
+    )
+    best = exact.topk(40).indices
+    torch.testing.assert_close(logits.gather(1, best), exact.gather(1, best), atol=1e-3, rtol=0)
+    assert 0 < (logits - exact).std() < {"fp16": 0.03, "int8": 0.2}[precision]
+
+
 def test_sampling_operators_agree():
     tuned, reference = back_ends("fp32")
     rng = np.random.default_rng(0)
@@ -126,7 +148,12 @@ def test_sampling_operators_agree():
             rng.normal(-100, rng.choice([0.1, 3, 30]), size).astype(np.float32)
         )
         logits = logits.round() if case % 5 == 0 else logits  # many ties
-        edits = rng.integers(0, size, 9), 1.3, rng.integers(0, size, case % 4)
+        edits = (
+            rng.integers(0, size, 9),
+            1.3,
+            rng.integers(0, size, case % 4),
+            rng.random(size) < 0.7 if case % 3 else None,
+        )
         scores = reference.penalize(logits, *edits)
         torch.testing.assert_close(tuned.penalize(logits, *edits), scores)
         assert tuned.logsumexp(scores) == pytest.approx(reference.logsumexp(scores), abs=1e-4)

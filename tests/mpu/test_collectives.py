@@ -23,7 +23,7 @@ def record(monkeypatch, owner, method):
 
 def test_a_token_costs_two_sums_a_layer_and_one_message_each_way(tiny, monkeypatch):
     sums = record(monkeypatch, Group, "_distributed_sum")
-    with Engine(tiny.folder, model_parallel=2, shared_memory=False) as engine:
+    with Engine(tiny.folder, model_parallel=2, shared_memory=False, speculate=False) as engine:
         sums.clear()
         sent, replies = record(monkeypatch, Link, "send"), record(monkeypatch, Link, "receive")
         engine.generate([[4, 5]], PARAMS)

@@ -65,7 +65,7 @@ def test_the_lines_format_ends_each_line_with_eod(cpm):
     for text, format in [("春江<eod> 花月 <eod>\n", None), ("春江\r\n\r\n花月", "lines")]:
         assert encode_prompt(cpm, text, format, cpm.size) == Prompt(expected, 0, 7)
     stream = TextStream(cpm, Prompt(expected, 0, 7))
-    assert "".join(map(stream.add, expected)) == "春江\n花月\n"
+    assert "".join(map(stream.write, map(stream.spell, expected))) == "春江\n花月\n"
 
 
 def test_bert_gives_the_ids_of_transformers(data):
@@ -121,9 +121,11 @@ def test_a_stream_never_splits_a_character(tmp_path):
     byte_tokenizer(size=257).save(str(tmp_path / "tokenizer.json"))
     tokenizer = load_tokenizer(tmp_path)
     stream = TextStream(tokenizer, Prompt([5], 0, None))
-    assert [piece for piece in map(stream.add, tokenizer.encode(VERSE + "🎵")) if piece] == list(
-        VERSE + "🎵"
-    )
+    assert [
+        piece
+        for piece in map(stream.write, map(stream.spell, tokenizer.encode(VERSE + "🎵")))
+        if piece
+    ] == list(VERSE + "🎵")
 
 
 def test_unknown_prompt_characters_are_reported(exact, caplog):

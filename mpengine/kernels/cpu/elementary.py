@@ -5,9 +5,9 @@ import math
 import numpy as np
 from numpy import float32
 
+from mpengine.kernels.cpu.formats import FP16
 from mpengine.kernels.cpu.intrinsics import float_from_bits, from_half, larger, pointer_to, to_half
 from mpengine.kernels.cpu.jit import Bytes, Floats, helper
-from mpengine.kernels.cpu.tile import FP16
 
 ACTIVATIONS = ("none", "gelu_tanh", "gelu", "relu", "silu")
 _GELU_TANH, _GELU, _RELU, _SILU = range(1, 5)

@@ -1,6 +1,6 @@
 """Single instructions that Numba's Python cannot spell: pointers, 16-bit floats and atomics."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from llvmlite import ir
@@ -12,6 +12,7 @@ from mpengine.kernels.cpu.target import IS_X86
 
 I16, I32, I64 = ir.IntType(16), ir.IntType(32), ir.IntType(64)
 F16, F32 = ir.HalfType(), ir.FloatType()
+BYTE_POINTER = ir.IntType(8).as_pointer()
 WORD_POINTER = types.CPointer(types.int64)
 
 
@@ -20,17 +21,25 @@ def call(builder: ir.IRBuilder, name: str, result: ir.Type, *args: ir.Value) -> 
     return builder.call(cgutils.get_or_insert_function(builder.module, signature, name), args)
 
 
+def unpacking(parameters: Sequence[Any], emit: Callable[..., Any]) -> Callable[..., Any]:
+    """A Numba code generator that calls `emit(builder, *values)` on the starred arguments."""
+
+    def generate(context: Any, builder: ir.IRBuilder, called: Any, args: Any) -> ir.Value:
+        casts = zip(
+            cgutils.unpack_tuple(builder, args[-1]), called.args[-1], parameters, strict=True
+        )
+        return emit(builder, *(context.cast(builder, *cast) for cast in casts))
+
+    return generate
+
+
 def instruction(signature: Any) -> Callable[[Callable[..., Any]], Any]:
     """Turn `emit(builder, *values)` into a function of this signature for compiled code."""
 
     def wrap(emit: Callable[..., Any]) -> Any:
-        def generate(context: Any, builder: ir.IRBuilder, called: Any, args: Any) -> ir.Value:
-            values = cgutils.unpack_tuple(builder, args[0])
-            casts = zip(values, called.args[0], signature.args, strict=True)
-            return emit(builder, *(context.cast(builder, *cast) for cast in casts))
-
         def typer(_: Any, *args: Any) -> Any:
-            return signature.return_type(types.StarArgTuple.from_types(args)), generate
+            called = signature.return_type(types.StarArgTuple.from_types(args))
+            return called, unpacking(signature.args, emit)
 
         return intrinsic(typer)
 
@@ -87,6 +96,19 @@ def to_bfloat(builder: ir.IRBuilder, value: ir.Value) -> ir.Value:
     odd = builder.and_(builder.lshr(bits, I32(16)), I32(1))
     return builder.trunc(
         builder.lshr(builder.add(builder.add(bits, odd), I32(0x7FFF)), I32(16)), I16
+    )
+
+
+@instruction(types.void(types.CPointer(types.uint16)))
+def prefetch(builder: ir.IRBuilder, line: ir.Value) -> None:
+    call(
+        builder,
+        "llvm.prefetch.p0",
+        ir.VoidType(),
+        builder.bitcast(line, BYTE_POINTER),
+        I32(0),
+        I32(3),
+        I32(1),
     )
 
 

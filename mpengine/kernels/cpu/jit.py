@@ -44,7 +44,8 @@ class Kernel:
     Every argument is a 64-bit word: an int, one of the pointer types above, or a float's bits.
     """
 
-    def __init__(self, function: Callable[..., None]) -> None:
+    def __init__(self, function: Callable[..., None], variant: int = 0) -> None:
+        function.__qualname__ += f"_{variant}_"
         self._function = _versioned(function)
 
     @cached_property

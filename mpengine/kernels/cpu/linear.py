@@ -1,46 +1,49 @@
 """The product with a packed weight, fused with its bias, activation and residual."""
 
 from mpengine.kernels.cpu.elementary import activate
+from mpengine.kernels.cpu.formats import PANEL, STEP_BYTES, STEP_WORDS, TILE_ROWS
 from mpengine.kernels.cpu.intrinsics import at
 from mpengine.kernels.cpu.jit import Bytes, Floats, Kernel
 from mpengine.kernels.cpu.rowwise import padded
-from mpengine.kernels.cpu.tile import FP16, PANEL, TILE_ROWS, panel_tile
+from mpengine.kernels.cpu.tile import panel_tile
 
 _STREAM_AHEAD = 4096  # bytes between the prefetch and the load, when weights are read once
-_CHUNK_BYTES = 16384  # weights that stay in the L1 cache while several tiles use them
+_CHUNK_BYTES = 17000  # weights that stay in the L1 cache while several tiles use them
 
 
-@Kernel
-def linear(
-    task: int, tasks: int, rows: int, steps: int, panels: int, out: Floats, x: Floats, format: int,
-    weights: Bytes, bias: Floats, activation: int, residual: Floats, has_residual: int,
-) -> None:  # fmt: skip
-    """A task is a run of panels, which is one stream of memory."""
-    x_stride, out_stride = padded(steps), panels * PANEL
-    step_bytes = PANEL * (2 if format == FP16 else 4)
-    tiles = (rows + TILE_ROWS - 1) // TILE_ROWS
-    chunk = steps if tiles == 1 else _CHUNK_BYTES // step_bytes
-    for panel in range(panels * task // tasks, panels * (task + 1) // tasks):
-        column = panel * PANEL
-        for first_step in range(0, steps, chunk):
-            w = at(weights, (panel * steps + first_step) * step_bytes)
-            count = min(chunk, steps - first_step)
-            for tile in range(tiles):
-                row, end = rows * tile // tiles, rows * (tile + 1) // tiles
-                sums = at(out, row * out_stride + column)
-                start, start_stride = (sums, out_stride) if first_step else (at(bias, column), 0)
+def linear(format: int) -> Kernel:
+    step_bytes, step_words = STEP_BYTES[format], STEP_WORDS[format]
+
+    def kernel(
+        task: int, tasks: int, rows: int, steps: int, panels: int, out: Floats, x: Floats,
+        weights: Bytes, bias: Floats, activation: int, residual: Floats, has_residual: int,
+    ) -> None:  # fmt: skip
+        """A task is a run of panels, which is one stream of memory."""
+        x_stride, out_stride = padded(steps * step_words), panels * PANEL
+        tiles = (rows + TILE_ROWS - 1) // TILE_ROWS
+        chunk = steps if tiles == 1 else _CHUNK_BYTES // step_bytes
+        for panel in range(panels * task // tasks, panels * (task + 1) // tasks):
+            column = panel * PANEL
+            for first_step in range(0, steps, chunk):
+                w = at(weights, (panel * steps + first_step) * step_bytes)
+                count, end = min(chunk, steps - first_step), 0
                 # Each tile fetches its share of the next chunk, so that memory is never idle.
-                ahead = (
-                    _STREAM_AHEAD if tiles == 1 else count * step_bytes * (tiles + tile) // tiles
-                )
-                panel_tile(
-                    format, end - row, PANEL, at(x, row * x_stride + first_step), x_stride,
-                    w, step_bytes, count, start, start_stride, sums, out_stride,
-                    at(w, ahead), step_bytes // tiles,
-                )  # fmt: skip
-        for row in range(rows):
-            first = row * out_stride + column
-            activate(activation, at(out, first), PANEL)
-            if has_residual:
-                for i in range(PANEL):
-                    out[first + i] += residual[first + i]
+                share = step_bytes // tiles
+                ahead = at(w, _STREAM_AHEAD if tiles == 1 else count * step_bytes)
+                for tile in range(tiles):
+                    row, end = end, rows * (tile + 1) // tiles
+                    sums = at(out, row * out_stride + column)
+                    start, stride = (sums, out_stride) if first_step else (at(bias, column), 0)
+                    panel_tile(
+                        format, end - row, PANEL, at(x, row * x_stride + first_step * step_words),
+                        x_stride, w, step_bytes, count, start, stride, sums, out_stride,
+                        at(ahead, count * step_bytes * tile // tiles), share,
+                    )  # fmt: skip
+            for row in range(rows):
+                first = row * out_stride + column
+                activate(activation, at(out, first), PANEL)
+                if has_residual:
+                    for i in range(PANEL):
+                        out[first + i] += residual[first + i]
+
+    return Kernel(kernel, format)

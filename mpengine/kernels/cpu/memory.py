@@ -9,7 +9,7 @@ from contextlib import suppress
 import torch
 from torch import Tensor
 
-from mpengine.kernels.cpu.tile import PANEL
+from mpengine.kernels.cpu.formats import PANEL
 
 _REGION_BYTES = 256 << 20
 

@@ -2,30 +2,56 @@
 
 from collections.abc import Callable
 from functools import cache, partial
-from typing import NamedTuple
 
 import numba
 import numpy as np
 import torch
 from torch import Tensor
 
-from mpengine.kernels.cpu import attention, linear, rowwise, sampling
+from mpengine.kernels.cpu import attention, head, linear, quantize, rowwise, sampling
 from mpengine.kernels.cpu.elementary import ACTIVATIONS
+from mpengine.kernels.cpu.formats import (
+    BF16,
+    FP16,
+    FP32,
+    INT4,
+    INT8,
+    LANES,
+    PANEL,
+    STEP_WORDS,
+    TILE_ROWS,
+)
 from mpengine.kernels.cpu.jit import Kernel
 from mpengine.kernels.cpu.memory import Arena, Scratch, round_up
 from mpengine.kernels.cpu.shared_sum import shared_sum
 from mpengine.kernels.cpu.tape import Tape
 from mpengine.kernels.cpu.target import PREFERS_BF16
-from mpengine.kernels.cpu.tile import BF16, FP16, FP32, LANES, PANEL, TILE_ROWS
-from mpengine.kernels.interface import BLOCK_TOKENS, Activation, Batch, Forward, Ids, Precision
+from mpengine.kernels.cpu.weights import DTYPES, Panels, ScreenedTable, make_screen, pack
+from mpengine.kernels.interface import (
+    BLOCK_TOKENS,
+    Activation,
+    Batch,
+    Flags,
+    Forward,
+    Ids,
+    Precision,
+)
 
-_FORMATS = {torch.float32: FP32, torch.float16: FP16, torch.bfloat16: BF16}
+_LAYER_FORMATS = {"fp32": FP32, "fp16": BF16 if PREFERS_BF16 else FP16, "int8": INT8, "int4": INT4}
+_SCREEN_FORMATS = {"fp16": INT8, "int8": INT4, "int4": INT4}
+_EXACT_LOGITS = {INT8: 64, INT4: 256}  # the least in each row, by the screen's format
+SCREENED_WEIGHTS = 4_000_000  # a smaller head is read faster whole
+_ALL_ALLOWED = np.empty(0, bool)
 
 
-class Panels(NamedTuple):
-    weights: Tensor  # [panels, steps along k, PANEL, weights in a step]
-    bias: Tensor
-    outputs: int
+@cache
+def _kernel(make: Callable[[int], Kernel], format: int) -> Kernel:
+    return make(format)
+
+
+def _spare_row(size: int) -> sampling.Row:
+    """Well apart from any other array: near one, a compiled loop would sum in another order."""
+    return np.empty(size + 256, np.float32)[128:-128]
 
 
 class CpuOperators:
@@ -33,42 +59,40 @@ class CpuOperators:
 
     device = torch.device("cpu")
 
-    def __init__(self, precision: Precision, threads: int, most_rows: int) -> None:
-        self._dtype = torch.float32 if precision == "fp32" else torch.float16
+    def __init__(
+        self, precision: Precision, threads: int, most_rows: int, with_draft: bool = False
+    ) -> None:
+        self._precision, self._draft_format = precision, INT4 if with_draft else None
+        # Tables and the cache are never bf16: logits and attention scores need the bits.
+        self._format = FP32 if precision == "fp32" else FP16
         self._threads = min(threads, numba.config.NUMBA_NUM_THREADS)
         self._arena = Arena()
         self._scratch = Scratch(self._arena, most_rows)
-        self._tape = Tape(self._threads)
+        self._tape, self._is_draft = Tape(self._threads), False
         self._attention_scratch = cache(self._arena.zeros)  # one tensor for each shape
 
     def pack(self, weight: Tensor, bias: Tensor | None) -> Panels:
-        use_bf16 = self._dtype == torch.float16 and PREFERS_BF16
-        return self._pack(weight, bias, torch.bfloat16 if use_bf16 else self._dtype)
+        return pack(self._arena, weight, bias, _LAYER_FORMATS[self._precision], self._draft_format)
 
-    def pack_table(self, weight: Tensor) -> Panels:
-        # Never bf16: GPT-2's last hidden state has a few huge channels, and logits need their bits.
-        return self._pack(weight, None, self._dtype)
+    def pack_table(self, weight: Tensor, is_head: bool = False) -> Panels | ScreenedTable:
+        if is_head and self._precision in _SCREEN_FORMATS and weight.numel() >= SCREENED_WEIGHTS:
+            return ScreenedTable(
+                self._arena.zeros(*weight.shape, dtype=torch.float16).copy_(weight)
+            )
+        return pack(self._arena, weight, None, self._format)
 
-    def _pack(self, weight: Tensor, bias: Tensor | None, dtype: torch.dtype) -> Panels:
-        outputs, depth = len(weight), 2 if dtype == torch.bfloat16 else 1
-        if weight.shape[1] % depth:
-            weight = torch.nn.functional.pad(weight, (0, 1))
-        weight = weight.unflatten(1, (-1, depth))
-        whole, rest = divmod(outputs, PANEL)
-        packed = self._arena.zeros(whole + bool(rest), weight.shape[1], PANEL, depth, dtype=dtype)
-        packed[:whole] = weight[: outputs - rest].unflatten(0, (whole, PANEL)).transpose(1, 2)
-        packed[whole:, :, :rest] = weight[outputs - rest :].transpose(0, 1)
-        padded_bias = self._arena.zeros(len(packed) * PANEL)
-        if bias is not None:
-            padded_bias[:outputs] = bias
-        return Panels(packed, padded_bias, outputs)
+    def calibrate(self, table: Panels | ScreenedTable, hidden: Tensor) -> None:
+        if isinstance(table, ScreenedTable):
+            formats = _SCREEN_FORMATS[self._precision], self._draft_format
+            table.screen = make_screen(self._arena, table.exact, hidden, *formats)
 
     def allocate_cache(self, layers: int, blocks: int, heads: int, head_size: int) -> Tensor:
-        width = round_up(head_size, LANES)
-        return self._arena.zeros(layers, blocks, heads, 2, BLOCK_TOKENS, width, dtype=self._dtype)
+        shape = (layers, blocks, heads, 2, BLOCK_TOKENS, round_up(head_size, LANES))
+        return self._arena.zeros(*shape, dtype=DTYPES[self._format])
 
-    def capture(self, forward: Forward) -> Forward:
-        self._tape = tape = Tape(self._threads)
+    def capture(self, forward: Forward, is_draft: bool = False) -> Forward:
+        tape = Tape(self._threads)
+        self._tape, self._is_draft = tape, is_draft
         # Aliases, so that the buffers go back to the scratch for other recordings to share.
         results = tuple(result.detach() for result in forward())
         tape.seal()
@@ -86,11 +110,15 @@ class CpuOperators:
         self._tape.add(kernel, -(-count // rowwise.ROWS_PER_TASK), count, width, out, *arguments)
         return out
 
-    def embed(self, ids: Tensor, table: Panels, first_id: int, residual: Tensor | None) -> Tensor:
-        weights = table.weights
-        source = (_FORMATS[weights.dtype], weights, first_id, table.outputs)
+    def embed(
+        self, ids: Tensor, table: Panels | ScreenedTable, first_id: int, residual: Tensor | None
+    ) -> Tensor:
+        if isinstance(table, ScreenedTable):
+            (count, width), source = table.exact.shape, (FP16, table.exact, 1)
+        else:
+            count, width, source = table.outputs, table.inputs, (table.format, table.weights, PANEL)
         added = (residual, residual is not None)
-        return self._by_rows(rowwise.embed, len(ids), weights.shape[1], ids, *source, *added)
+        return self._by_rows(rowwise.embed, len(ids), width, ids, *source, first_id, count, *added)
 
     def norm(self, x: Tensor, gain: Tensor, bias: Tensor, epsilon: float) -> Tensor:
         return self._by_rows(rowwise.norm, len(x), x.shape[1], x, gain, bias, float(epsilon))
@@ -105,31 +133,70 @@ class CpuOperators:
         activation: Activation = "none",
         residual: Tensor | None = None,
     ) -> Tensor:
-        (count, width), (panels, steps, *_) = x.shape, matrix.weights.shape
-        if matrix.weights.dtype == torch.bfloat16:
-            x = self._by_rows(rowwise.round_to_bfloat, count, steps, x, width)
+        matrix = (self._is_draft and matrix.draft) or matrix
+        (count, width), (panels, steps, _), format = x.shape, matrix.weights.shape, matrix.format
+        if format not in (FP32, FP16):
+            rounding = (
+                rowwise.round_to_bfloat
+                if format == BF16
+                else _kernel(quantize.quantize_rows, format)
+            )
+            x = self._by_rows(rounding, count, steps * STEP_WORDS[format], x, width)
         out = self._scratch.lend(count, matrix.outputs)
         # Few rows are bound by memory and want long streams; many want an even finish.
         tasks = min(panels, self._threads * (1 if count <= TILE_ROWS else 3))
         self._tape.add(
-            linear.linear, tasks, tasks, count, steps, panels, out, x,
-            _FORMATS[matrix.weights.dtype], matrix.weights, matrix.bias,
-            ACTIVATIONS.index(activation), residual, residual is not None,
+            _kernel(linear.linear, format), tasks if count else 0, tasks, count, steps, panels,
+            out, x, matrix.weights, matrix.bias, ACTIVATIONS.index(activation),
+            residual, residual is not None,
         )  # fmt: skip
         return out
+
+    def logits(self, x: Tensor, table: Panels | ScreenedTable) -> Tensor:
+        if isinstance(table, Panels):
+            return self.linear(x, table)
+        (count, width), size = x.shape, len(table.exact)
+        if not count:  # as while calibrating
+            return self._scratch.lend(0, size)
+        assert table.screen
+        channels, mean, kept, rest = table.screen
+        features = self._scratch.lend(count, kept.inputs)
+        small = self._by_rows(head.split_channels, count, width, x, channels, mean, features)
+        logits = self.linear(small, rest, residual=self.linear(features, kept))
+        exact = _EXACT_LOGITS[rest.format]
+        scratch = self._scratch.lend(count, sampling.BUCKETS)
+        self._tape.add(head.refine_best, count, logits, size, x, width, table.exact, exact, scratch)
+        return logits
+
+    def exact_logits(self, table: Panels | ScreenedTable) -> int:
+        return (
+            _EXACT_LOGITS[_SCREEN_FORMATS[self._precision]]
+            if isinstance(table, ScreenedTable)
+            else 0
+        )
+
+    def refine(self, logits: Tensor, x: Tensor, table: ScreenedTable, ids: Ids) -> None:
+        head.refine(logits.numpy(), x.numpy(), table.exact.data_ptr(), ids)
 
     def attend(self, qkv: Tensor, cache: Tensor, batch: Batch, scale: float) -> Tensor:
         count, heads, window_blocks = len(qkv), cache.shape[1], batch.blocks.shape[1]
         head_size = qkv.shape[1] // (3 * heads)
-        inputs = (count, heads, head_size, qkv, _FORMATS[cache.dtype], cache)
+        inputs = (count, heads, head_size, qkv, cache)
         places = (batch.positions, batch.sequences, batch.blocks, window_blocks)
-        self._tape.add(attention.store, heads, *inputs, *places)
+        self._tape.add(_kernel(attention.store, self._format), heads, *inputs, *places)
         parts = min(count, -(-4 * self._threads // heads))
         stride = window_blocks * BLOCK_TOKENS + cache.shape[-1] + LANES
         scratch = self._attention_scratch(heads * parts, TILE_ROWS + 1, stride)
         out = self._scratch.lend(count, heads * head_size)
         self._tape.add(
-            attention.attend, heads * parts, *inputs, *places, parts, scale, out, scratch
+            _kernel(attention.attend, self._format),
+            heads * parts,
+            *inputs,
+            *places,
+            parts,
+            scale,
+            out,
+            scratch,
         )
         return out
 
@@ -140,18 +207,32 @@ class CpuOperators:
         """Sum x in place over the ranks that share `segment`."""
         self._tape.add(shared_sum, 1, x, len(x) * x.stride(0), segment, rank, ranks)
 
-    def penalize(self, logits: Tensor, repeated: Ids, penalty: float, banned: Ids) -> Tensor:
-        scores = np.empty(len(logits), np.float32)
-        sampling.penalize(logits.numpy(), repeated, float(penalty), banned, scores)
+    def penalize(
+        self,
+        logits: Tensor,
+        repeated: Ids,
+        penalty: float,
+        banned: Ids,
+        allowed: Flags | None = None,
+    ) -> Tensor:
+        scores = _spare_row(len(logits))
+        sampling.penalize(
+            logits.numpy(),
+            repeated,
+            float(penalty),
+            banned,
+            _ALL_ALLOWED if allowed is None else allowed,
+            scores,
+        )
         return torch.from_numpy(scores)
 
     def logsumexp(self, scores: Tensor) -> float:
-        return sampling.logsumexp(scores.numpy(), np.empty(len(scores), np.float32))
+        return sampling.logsumexp(scores.numpy(), _spare_row(len(scores)))
 
     def top_k(self, scores: Tensor, k: int) -> Ids:
         best = np.empty(min(k, len(scores)), np.int64)
-        return best[: sampling.top_k(scores.numpy(), best)]
+        return best[: sampling.top_k(scores.numpy(), best, np.empty(sampling.BUCKETS, np.float32))]
 
     def draw(self, scores: Tensor, ids: Ids, temperature: float, top_p: float, key: int) -> int:
-        weights = np.empty(len(scores), np.float32)
+        weights = _spare_row(len(scores))
         return sampling.draw(scores.numpy(), ids, 1 / temperature, float(top_p), key, weights)

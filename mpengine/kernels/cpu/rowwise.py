@@ -4,9 +4,9 @@ import numpy as np
 from numpy import float32
 
 from mpengine.kernels.cpu.elementary import read
+from mpengine.kernels.cpu.formats import PANEL
 from mpengine.kernels.cpu.intrinsics import at, float_from_bits, to_bfloat
 from mpengine.kernels.cpu.jit import Bytes, Floats, Halves, Integers, Kernel, helper
-from mpengine.kernels.cpu.tile import PANEL
 
 ROWS_PER_TASK = 8
 
@@ -17,23 +17,23 @@ def padded(width: int) -> int:
 
 
 @helper
-def _rows_of(task: int, rows: int) -> range:
+def rows_of(task: int, rows: int) -> range:
     return range(task * ROWS_PER_TASK, min(rows, (task + 1) * ROWS_PER_TASK))
 
 
 @Kernel
 def embed(
     task: int, rows: int, width: int, out: Floats, ids: Integers, format: int, table: Bytes,
-    first_id: int, id_count: int, residual: Floats, has_residual: int,
+    panel: int, first_id: int, id_count: int, residual: Floats, has_residual: int,
 ) -> None:  # fmt: skip
-    for row in _rows_of(task, rows):
+    for row in rows_of(task, rows):
         first, index = row * padded(width), ids[row] - first_id
         for i in range(width):
             out[first + i] = residual[first + i] if has_residual else float32(0)
         if 0 <= index < id_count:
-            column = index // PANEL * PANEL * width + index % PANEL
+            column = index // panel * panel * width + index % panel
             for i in range(width):
-                out[first + i] += read(format, table, column + i * PANEL)
+                out[first + i] += read(format, table, column + i * panel)
 
 
 @Kernel
@@ -41,7 +41,7 @@ def norm(
     task: int, rows: int, width: int, out: Floats, x: Floats, gain: Floats, bias: Floats,
     epsilon: int,
 ) -> None:  # fmt: skip
-    for row in _rows_of(task, rows):
+    for row in rows_of(task, rows):
         values, normed = at(x, row * padded(width)), at(out, row * padded(width))
         total = squares = float32(0)
         for i in range(width):
@@ -56,7 +56,7 @@ def norm(
 
 @Kernel
 def take(task: int, rows: int, width: int, out: Floats, x: Floats, chosen: Integers) -> None:
-    for row in _rows_of(task, rows):
+    for row in rows_of(task, rows):
         source, target = at(x, chosen[row] * padded(width)), at(out, row * padded(width))
         for i in range(width):
             target[i] = source[i]
@@ -65,7 +65,7 @@ def take(task: int, rows: int, width: int, out: Floats, x: Floats, chosen: Integ
 @Kernel
 def round_to_bfloat(task: int, rows: int, pairs: int, out: Halves, x: Floats, width: int) -> None:
     """Two bf16 numbers take the place of each float in `out`."""
-    for row in _rows_of(task, rows):
+    for row in rows_of(task, rows):
         source, target = at(x, row * padded(width)), at(out, row * 2 * padded(pairs))
         for i in range(width):
             target[i] = to_bfloat(source[i])

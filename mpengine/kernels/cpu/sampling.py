@@ -11,13 +11,14 @@ from numpy.typing import NDArray
 
 from mpengine.kernels import noise
 from mpengine.kernels.cpu.elementary import exponentiate, maximum
-from mpengine.kernels.cpu.intrinsics import at, pointer_to
+from mpengine.kernels.cpu.intrinsics import at, larger, pointer_to
 from mpengine.kernels.cpu.jit import Floats, compiled, helper
-from mpengine.kernels.interface import Ids
+from mpengine.kernels.interface import Flags, Ids
 
 Row: TypeAlias = NDArray[float32]
 
-_STRETCH = 64  # scores that one vector comparison can dismiss
+STRETCH = 64  # scores that one vector comparison can dismiss
+BUCKETS = 1024
 _splitmix, _uniform = helper(noise.splitmix), helper(noise.uniform)
 
 
@@ -26,14 +27,47 @@ def _floats(row: Row) -> Floats:
     return pointer_to(row.ctypes.data, float32)
 
 
+@helper
+def bar_for(scores: Floats, size: int, count: int, maxima: Floats) -> float32:
+    """A score that `count` scores reach, and not many more, found among buckets' maxima."""
+    if size < BUCKETS or count > BUCKETS // 2:
+        return float32(-np.inf)
+    for i in range(BUCKETS):
+        maxima[i] = scores[i]
+    for first in range(BUCKETS, size, BUCKETS):
+        stretch = at(scores, first)
+        for i in range(min(BUCKETS, size - first)):
+            maxima[i] = larger(maxima[i], stretch[i])
+    high = maximum(maxima, BUCKETS)
+    bar, step = float32(-np.inf), float32(16)
+    trial = high - step
+    for _ in range(9):  # bisection
+        reached = float32(0)
+        for i in range(BUCKETS):
+            reached += float32(maxima[i] >= trial)
+        step /= float32(2)
+        bar, trial = (trial, trial + step) if reached >= count else (bar, trial - step)
+    return bar
+
+
+@helper
+def any_reaches(scores: Floats, first: int, size: int, bar: float32) -> bool:
+    """Of the STRETCH scores from `first`. A short last stretch always may."""
+    return first + STRETCH > size or maximum(at(scores, first), STRETCH) >= bar
+
+
 @compiled
-def penalize(logits: Row, repeated: Ids, penalty: float, banned: Ids, scores: Row) -> None:
+def penalize(
+    logits: Row, repeated: Ids, penalty: float, banned: Ids, allowed: Flags, scores: Row
+) -> None:
     for i in range(len(logits)):
         scores[i] = logits[i]
     for i in repeated:
         scores[i] = logits[i] * float32(penalty) if logits[i] < 0 else logits[i] / float32(penalty)
     for i in banned:
         scores[i] = -np.inf
+    for i in range(len(allowed)):
+        scores[i] = scores[i] if allowed[i] else float32(-np.inf)
 
 
 @compiled
@@ -46,20 +80,17 @@ def logsumexp(scores: Row, scratch: Row) -> float:
 
 
 @compiled
-def top_k(scores: Row, best: Ids) -> int:
+def top_k(scores: Row, best: Ids, scratch: Row) -> int:
     """Fill `best` with indices; returns how many there were."""
     heap = [(float32(-np.inf), 1)] * len(best)  # (score, -index), the worst on top
-    floor = float32(-np.inf)
-    for first in range(0, len(scores), _STRETCH):
-        if (
-            first + _STRETCH <= len(scores)
-            and maximum(at(_floats(scores), first), _STRETCH) <= floor
-        ):
-            continue
-        for i in range(first, min(first + _STRETCH, len(scores))):
-            if scores[i] > floor:
-                heapq.heapreplace(heap, (scores[i], -i))
-                floor = heap[0][0]
+    floor, values = float32(-np.inf), _floats(scores)
+    bar = bar_for(values, len(scores), len(best), _floats(scratch))
+    for first in range(0, len(scores), STRETCH):
+        if any_reaches(values, first, len(scores), larger(bar, floor)):
+            for i in range(first, min(first + STRETCH, len(scores))):
+                if values[i] >= bar and values[i] > floor:
+                    heapq.heapreplace(heap, (values[i], -i))
+                    floor = heap[0][0]
     found = 0
     for _, negated in heap:
         if negated <= 0:

@@ -4,33 +4,34 @@ Each output is summed along k in order, whatever the tile's shape, so a row's re
 on the rows beside it. The vectors are LLVM's generic ones; it splits them for AVX2 and NEON.
 """
 
+from functools import partial
 from itertools import product
 from typing import Any, NamedTuple
 
 from llvmlite import ir
 from numba import types
 from numba.core import cgutils
+from numba.extending import intrinsic
 
-from mpengine.kernels.cpu.intrinsics import F16, F32, I32, I64, call, instruction
-from mpengine.kernels.cpu.target import HAS_AVX512, PREFERS_BF16
+from mpengine.kernels.cpu.dots import FLOATS, WORDS, bfloat_dot, byte_dot, splat
+from mpengine.kernels.cpu.formats import (
+    BF16,
+    DEPTH,
+    FP16,
+    INT4,
+    INT8,
+    LANES,
+    PANEL,
+    STEP_BYTES,
+    STEP_WORDS,
+    TILE_ROWS,
+)
+from mpengine.kernels.cpu.intrinsics import F16, F32, I32, I64, call, unpacking
+from mpengine.kernels.cpu.target import HAS_AVX512
+from mpengine.kernels.interface import BLOCK_TOKENS
 
-LANES = 16
-TILE_ROWS = 6
-PANEL = 64  # output columns that are stored together along k
-
-# Weight formats. One step along k holds one weight per column, or for BF16 a pair, as does x.
-FP32, FP16, BF16 = range(3)
-_COLUMN_BYTES = {FP32: 4, FP16: 2, BF16: 4}
-_SUMS = ir.VectorType(F32, LANES)
+_HALVES = ir.VectorType(F16, LANES)
 _MOST_SUMS = 24 if HAS_AVX512 else 4  # vectors that fit in registers beside the operands
-
-
-class _BFloat(ir.Type):
-    def _to_string(self) -> str:
-        return "bfloat"
-
-
-_PAIRS = ir.VectorType(_BFloat(), 2 * LANES)
 
 
 class _Operands(NamedTuple):
@@ -49,74 +50,143 @@ class _Operands(NamedTuple):
     ahead_stride: ir.Value
 
 
-def _emit_strip(b: ir.IRBuilder, on: _Operands, format: int, rows: int, columns: range) -> None:
-    def element(base: ir.Value, row: ir.Value, stride: ir.Value, column: ir.Value) -> ir.Value:
-        return b.gep(base, [b.add(b.mul(row, stride), column)])
+class _Strip:
+    """Emits the loop for as many of a tile's columns as the registers hold."""
 
-    def load(pointer: ir.Value, kind: ir.Type) -> ir.Value:
-        return b.load(b.bitcast(pointer, kind.as_pointer()), align=1)
+    def __init__(
+        self, b: ir.IRBuilder, on: _Operands, format: int, rows: int, columns: range
+    ) -> None:
+        self.b, self.on, self.format, self.rows, self.columns = b, on, format, range(rows), columns
+        self.sums = {
+            (row, column): cgutils.alloca_once_value(
+                b, self.load(self.at(on.start, row, on.start_stride), column, FLOATS)
+            )
+            for row, column in product(self.rows, columns)
+        }
 
-    sums = {
-        (row, column): cgutils.alloca_once_value(
-            b, load(element(on.start, I64(row), on.start_stride, I64(column)), _SUMS)
-        )
-        for row, column in product(range(rows), columns)
-    }
-    with cgutils.for_range(b, on.steps) as loop:
-        weights = {}
-        for column in columns:
-            offset = column * _COLUMN_BYTES[format]
-            if offset % 64 == 0:
-                line = element(on.ahead, loop.index, on.ahead_stride, I64(offset))
-                call(b, "llvm.prefetch.p0", ir.VoidType(), line, I32(0), I32(3), I32(1))
-            stored = element(on.w, loop.index, on.w_stride, I64(offset))
-            if format == FP16:
-                weights[column] = b.fpext(load(stored, ir.VectorType(F16, LANES)), _SUMS)
-            else:
-                weights[column] = load(stored, _SUMS)
-        for row in range(rows):
-            x = load(element(on.x, I64(row), on.x_stride, loop.index), F32)
-            x = b.insert_element(_SUMS(None), x, I32(0))
-            x = b.shuffle_vector(x, x, ir.VectorType(I32, LANES)(None))
-            for column, w in weights.items():
-                total = b.load(sums[row, column])
-                if format == BF16:
-                    pairs = b.bitcast(x, _PAIRS), b.bitcast(w, _PAIRS)
-                    total = call(b, "llvm.x86.avx512bf16.dpbf16ps.512", _SUMS, total, *pairs)
-                else:
-                    total = call(b, f"llvm.fma.v{LANES}f32", _SUMS, x, w, total)
-                b.store(total, sums[row, column])
-    for (row, column), total in sums.items():
-        to = element(on.out, I64(row), on.out_stride, I64(column))
-        b.store(b.load(total), b.bitcast(to, _SUMS.as_pointer()), align=1)
+    def at(self, base: ir.Value, index: ir.Value | int, stride: ir.Value | int) -> ir.Value:
+        index, stride = (I64(n) if isinstance(n, int) else n for n in (index, stride))
+        return self.b.gep(base, [self.b.mul(index, stride)])
+
+    def load(self, base: ir.Value, offset: int, kind: ir.Type) -> ir.Value:
+        return self.b.load(self.b.bitcast(self.at(base, offset, 1), kind.as_pointer()), align=1)
+
+    def prefetch(self, line: ir.Value) -> None:
+        call(self.b, "llvm.prefetch.p0", ir.VoidType(), line, I32(0), I32(3), I32(1))
+
+    def fma(self, a: ir.Value, b: ir.Value, total: ir.Value) -> ir.Value:
+        return call(self.b, f"llvm.fma.v{LANES}f32", FLOATS, a, b, total)
+
+    def emit(self) -> None:
+        b, on = self.b, self.on
+        with cgutils.for_range(b, on.steps) as loop:
+            x = self.at(on.x, loop.index, STEP_WORDS[self.format])
+            step = self.group_step if self.format in (INT8, INT4) else self.float_step
+            step(
+                [self.at(x, row, on.x_stride) for row in self.rows],
+                self.at(on.w, loop.index, on.w_stride),
+                self.at(on.ahead, loop.index, on.ahead_stride),
+            )
+        for (row, column), total in self.sums.items():
+            to = self.at(self.at(on.out, row, on.out_stride), column, 1)
+            b.store(b.load(total), b.bitcast(to, FLOATS.as_pointer()), align=1)
+
+    def float_step(self, xs: list[ir.Value], w: ir.Value, ahead: ir.Value) -> None:
+        b, weights = self.b, {}
+        for column in self.columns:
+            if (offset := column * STEP_BYTES[self.format] // PANEL) % 64 == 0:
+                self.prefetch(self.at(ahead, offset, 1))
+            is_half = self.format == FP16
+            weights[column] = (
+                b.fpext(self.load(w, offset, _HALVES), FLOATS)
+                if is_half
+                else self.load(w, offset, FLOATS)
+            )
+        for row in self.rows:
+            x = splat(b, self.load(xs[row], 0, F32))
+            for column, weight in weights.items():
+                total = b.load(self.sums[row, column])
+                total = (
+                    bfloat_dot(b, x, weight, total)
+                    if self.format == BF16
+                    else self.fma(x, weight, total)
+                )
+                b.store(total, self.sums[row, column])
+
+    def group_step(self, xs: list[ir.Value], w: ir.Value, ahead: ir.Value) -> None:
+        """Exact integer sums over the group, then one scaled addition."""
+        b, words, is_int4 = self.b, DEPTH[self.format] // 4, self.format == INT4
+        line_stride = b.udiv(self.on.ahead_stride, I64(STEP_BYTES[self.format] // 64))
+        dots = {
+            (row, column): cgutils.alloca_once_value(
+                b, splat(b, self.load(xs[row], words + 1, I32))
+            )
+            for row, column in self.sums
+        }
+        with cgutils.for_range(b, I64(words >> is_int4)) as loop:
+            stored, lines = (
+                self.at(w, loop.index, 4 * PANEL),
+                self.at(ahead, b.mul(loop.index, I64(4)), line_stride),
+            )
+            packed = {
+                column: self.load(stored, 2 * PANEL + 4 * column, WORDS) for column in self.columns
+            }
+            for column in self.columns:
+                self.prefetch(self.at(lines, 2 + column // LANES, line_stride))
+            for half in range(1 + is_int4):
+                weights = {
+                    column: b.and_(b.lshr(both, WORDS(4 * half)), WORDS(0x0F0F0F0F))
+                    if is_int4
+                    else both
+                    for column, both in packed.items()
+                }
+                for row in self.rows:
+                    x = splat(b, self.load(self.at(xs[row], loop.index, 1 + is_int4), half, I32))
+                    for column, weight in weights.items():
+                        dot = dots[row, column]
+                        b.store(byte_dot(b, weight, x, b.load(dot), is_int4), dot)
+        scales = {
+            column: b.fpext(self.load(w, 2 * column, _HALVES), FLOATS) for column in self.columns
+        }
+        for column in self.columns[::2]:
+            self.prefetch(self.at(ahead, column // 32, line_stride))
+        for (row, column), total in self.sums.items():
+            scale = b.fmul(scales[column], splat(b, self.load(xs[row], words, F32)))
+            b.store(
+                self.fma(b.sitofp(b.load(dots[row, column]), FLOATS), scale, b.load(total)), total
+            )
 
 
-def _tile(formats: tuple[int, ...], widths: tuple[int, ...]) -> Any:
-    """tile(format, rows, width, *operands), with a loop of its own for each case."""
+def _tile(widths: tuple[int, ...]) -> Any:
+    """tile(format, rows, width, *operands) for compiled code. The format must be a constant."""
     word, floats, raw = types.int64, types.CPointer(types.float32), types.CPointer(types.uint8)
-    operands = (floats, word, raw, word, word, floats, word, floats, word, raw, word)
+    parameters = (word, word, floats, word, raw, word, word, floats, word, floats, word, raw, word)
 
-    @instruction(types.void(word, word, word, *operands))
-    def tile(b: ir.IRBuilder, *args: ir.Value) -> None:
-        case = b.add(b.add(b.shl(args[0], I64(16)), b.shl(args[1], I64(8))), args[2])
+    def emit(format: int, b: ir.IRBuilder, *args: ir.Value) -> None:
         done = b.append_basic_block()
-        switch = b.switch(case, done)
-        for format, rows, width in product(formats, range(1, TILE_ROWS + 1), widths):
+        switch = b.switch(b.add(b.shl(args[0], I64(8)), args[1]), done)
+        for rows, width in product(range(1, TILE_ROWS + 1), widths):
             block = b.append_basic_block()
-            switch.add_case(I64((format << 16) + (rows << 8) + width), block)
+            switch.add_case(I64((rows << 8) + width), block)
             b.position_at_end(block)
             strip = width
             while strip > LANES and rows * strip > _MOST_SUMS * LANES:
                 strip //= 2
             for first in range(0, width, strip):
-                columns = range(first, first + strip, LANES)
-                _emit_strip(b, _Operands(*args[3:]), format, rows, columns)
+                _Strip(
+                    b, _Operands(*args[2:]), format, rows, range(first, first + strip, LANES)
+                ).emit()
             b.branch(done)
         b.position_at_end(done)
+
+    @intrinsic(prefer_literal=True)
+    def tile(_: Any, format: Any, *args: Any) -> Any:
+        if isinstance(format, types.IntegerLiteral):
+            generate = unpacking(parameters, partial(emit, format.literal_value))
+            return types.void(format, types.StarArgTuple.from_types(args)), generate
+        return None
 
     return tile
 
 
-panel_tile = _tile((FP32, FP16, BF16) if PREFERS_BF16 else (FP32, FP16), (PANEL,))
-key_tile = _tile((FP32, FP16), (32,))
-value_tile = _tile((FP32, FP16), (64, 32, 16))
+panel_tile, key_tile, value_tile = _tile((PANEL,)), _tile((BLOCK_TOKENS,)), _tile((64, 32, 16))

@@ -1,0 +1,80 @@
+"""One sample, written token by token, with guesses ahead where they pay."""
+
+from collections.abc import Generator
+
+from mpengine.decoding.continuation import Continuation
+from mpengine.decoding.drafting import Guesses, Lookup, look_up
+from mpengine.decoding.job import Ask, Job, Steps
+from mpengine.decoding.seeds import derive
+from mpengine.decoding.sequence import Sequence
+from mpengine.model.plan import Outcome, Query
+from mpengine.options import SamplingParams
+
+_COLDEST = 1e-6  # a lower temperature is greedy
+
+
+def sampling_query(text: Continuation, params: SamplingParams, *seed: int) -> Query:
+    if params.temperature < _COLDEST:
+        return text.query()._replace(top_k=1)
+    return text.query()._replace(
+        top_k=params.top_k,
+        temperature=params.temperature,
+        top_p=params.top_p or 1.0,
+        key=derive(*seed, text.length),
+    )
+
+
+def write_tokens(
+    job: Job, sequence: Sequence, text: Continuation, params: SamplingParams, sample: int
+) -> Steps:
+    drafting, seed = job.drafting, job.request.seeds[sample]
+    while not text.finish_reason:
+        lookup, guesses = Lookup(0, []), Guesses([])
+        if drafting.is_active and sequence.cached == len(sequence.tokens) - 1:
+            # Never across a rebuild, whose place must depend on the true tokens alone.
+            lookup = look_up(sequence.tokens)
+            guesses = drafting.choose(lookup, sequence.window.size - len(sequence.tokens))
+        known = len(sequence.tokens)
+        queries = yield from _guess(sequence, text, params, seed, guesses)
+        [outcome] = yield [Ask(sequence, queries)]
+
+        if lookup.matched:
+            drafting.record_text(lookup.matched, outcome.answers[0].ids == lookup.following[:1])
+        for answer in outcome.answers:
+            job.request.emit(text.accept(answer), sample)
+            guessed = sequence.tokens[known : known + 1]
+            if guessed and guesses.from_model:
+                drafting.record_model(guessed == answer.ids)
+            if text.finish_reason or guessed != answer.ids:
+                break
+            known += 1
+        if not text.finish_reason:
+            sequence.truncate(known)
+            sequence.append(answer.ids[0])
+    job.drop(sequence)
+
+
+def _guess(
+    sequence: Sequence, text: Continuation, params: SamplingParams, seed: int, guesses: Guesses
+) -> Generator[list[Ask], list[Outcome], list[Query]]:
+    """Append guesses. Returns the queries that plain decoding would make, were they all right.
+
+    The draft model draws with the same noise as the real one, so they mostly draw the same token.
+    """
+    queries = [sampling_query(text, params, seed)]
+    for index in range(guesses.from_model or len(guesses.from_text)):
+        if guesses.from_model:
+            [outcome] = yield [Ask(sequence, [queries[-1]._replace(logprobs=False)], is_draft=True)]
+            tokens = outcome.answers[0].ids
+        else:
+            tokens = [
+                token for token in guesses.from_text[index : index + 1] if queries[-1].allows(token)
+            ]
+        if not tokens:
+            break
+        text = text.fork()
+        if text.add(tokens[0], 0.0).finish_reason:
+            break
+        sequence.append(tokens[0])
+        queries.append(sampling_query(text, params, seed))
+    return queries

@@ -1,0 +1,85 @@
+"""Weights in the kernels' layouts."""
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+from mpengine.kernels.cpu.formats import BF16, DEPTH, FP16, FP32, PANEL, STEP_BYTES
+from mpengine.kernels.cpu.head import KEPT_CHANNELS
+from mpengine.kernels.cpu.memory import Arena
+from mpengine.kernels.cpu.quantize import quantize_weights
+
+DTYPES = {FP32: torch.float32, FP16: torch.float16, BF16: torch.bfloat16}
+_CHUNK_WEIGHTS = 1 << 19  # rearranged at a time, so that temporaries stay in the cache
+
+
+class Panels(NamedTuple):
+    format: int
+    weights: Tensor  # [panels, steps, bytes]
+    bias: Tensor
+    outputs: int
+    inputs: int
+    draft: "Panels | None" = None  # the same in fewer bits
+
+
+class Screen(NamedTuple):
+    """table ≈ low-bit part + mean row, except in a few channels, which are kept whole.
+
+    GPT-2's last hidden state has a few channels a hundred times the rest in size. Rounding their
+    weights, or sharing an activation scale with them, is what ruins low-bit logits.
+    """
+
+    channels: Tensor
+    mean: Tensor
+    kept: Panels  # those channels, and a column of ones for the mean's term
+    rest: Panels
+
+
+@dataclass
+class ScreenedTable:
+    exact: Tensor  # [ids, hidden] in fp16, since it is read a row at a time
+    screen: Screen | None = None  # made once some hidden states have been seen
+
+
+def pack(
+    arena: Arena, weight: Tensor, bias: Tensor | None, format: int, draft: int | None = None
+) -> Panels:
+    (outputs, inputs), depth = weight.shape, DEPTH[format]
+    panels, steps = -(-outputs // PANEL), -(-inputs // depth)
+    packed = arena.zeros(panels, steps, STEP_BYTES[format], dtype=torch.uint8)
+    chunk = max(1, _CHUNK_WEIGHTS // (inputs * PANEL))
+    for first in range(0, panels, chunk):
+        target, part = (
+            packed[first : first + chunk],
+            weight[first * PANEL : (first + chunk) * PANEL],
+        )
+        if (missing := (0, steps * depth - inputs, 0, len(target) * PANEL - len(part))) != (0,) * 4:
+            part = torch.nn.functional.pad(part, missing)
+        part = part.unflatten(0, (-1, PANEL)).unflatten(2, (steps, depth))
+        if format in DTYPES:
+            target.view(DTYPES[format]).unflatten(2, (PANEL, depth)).copy_(part.transpose(1, 2))
+        else:
+            groups = torch.empty(len(target), steps, depth, PANEL).copy_(part.permute(0, 2, 3, 1))
+            quantize_weights(groups.flatten(0, 1).numpy(), format, target.numpy())
+    padded_bias = arena.zeros(panels * PANEL)
+    if bias is not None:
+        padded_bias[:outputs] = bias
+    twin = None if draft is None else pack(arena, weight, bias, draft)
+    return Panels(format, packed, padded_bias, outputs, inputs, twin)
+
+
+def make_screen(
+    arena: Arena, table: Tensor, hidden: Tensor, format: int, draft: int | None
+) -> Screen:
+    channels = hidden.square().mean(0).topk(KEPT_CHANNELS).indices
+    mean = table[:: max(1, len(table) // 4096)].float().mean(0).half().index_fill(0, channels, 0)
+    kept = torch.nn.functional.pad(table[:, channels], (0, 1), value=1)
+    rest = (table - mean).index_fill_(1, channels, 0)
+    return Screen(
+        channels,
+        mean.float(),
+        pack(arena, kept, None, FP16),
+        pack(arena, rest, None, format, draft),
+    )

@@ -1,0 +1,1 @@
+"""Lyric forms: `layout` makes slots of the options, and `cursor` turns them into token masks."""
