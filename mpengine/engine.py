@@ -15,7 +15,6 @@ from mpengine.decoding.job import Job
 from mpengine.decoding.request import Chunk, Request, Result
 from mpengine.decoding.sampling import Sampling
 from mpengine.decoding.scoring import Scoring
-from mpengine.decoding.seeds import sample_seeds
 from mpengine.decoding.window import Window
 from mpengine.errors import InputError
 from mpengine.lyrics.cursor import Cursor
@@ -87,7 +86,7 @@ class Engine:
             ids = encode_reporting(self.tokenizer, text)
         else:
             ids = checked_ids(text, self.config.vocab_size)
-        request = Request([0], len(ids), logprobs=True, stream=True)
+        request = Request(SamplingParams(logprobs=True), len(ids), stream=True)
         start = self.tokenizer.start_ids
         pinned = len(start) if ids[: len(start)] == start else 0
         self._cluster.submit(
@@ -104,8 +103,7 @@ class Engine:
         """Queue one prompt and return at once. With `stream`, chunks can be read as they come."""
         task = self._task(prompt, params)
         params = task.params
-        seeds = sample_seeds(params.seed, params.num_samples)
-        request = Request(seeds, len(task.prompt.ids), params.logprobs, stream)
+        request = Request(params, len(task.prompt.ids), stream)
         request.continues_prompt = task.prompt.line_id is None and not (
             params.form and params.form.has_lines
         )

@@ -103,7 +103,7 @@ class Options(BaseModel):
     def _explain(cls, problem: Any) -> str:
         if problem["type"] == "value_error":
             return str(problem["ctx"]["error"])
-        name = str(problem["loc"][0])
+        name = str(problem["loc"][0]) if problem["loc"] else "an option's name"
         if problem["type"] == "extra_forbidden":
             similar = get_close_matches(name, cls.model_fields, n=1)
             return f"unknown option {name}" + "".join(f"; did you mean {s}?" for s in similar)
@@ -208,6 +208,9 @@ class SamplingParams(Options):
     )
     no_repeat_ngram_size: int = option(0, "never repeat this many tokens; 0: off", ge=0, le=256)
     logprobs: bool = option(False, "also give each new token's log-probability")
+    top_logprobs: int = option(
+        0, "with logprobs, also those of this many likeliest tokens", ge=0, le=20
+    )
 
     num_beams: int = option(1, "above 1: beam search", ge=1, le=MOST_BEAMS)
     length_penalty: float = option(
@@ -271,6 +274,8 @@ class SamplingParams(Options):
                 raise InputError("line_candidates needs a form with lines, such as line_lengths")
             if params.search != "sampling" or not params.temperature:
                 raise InputError("line_candidates needs sampling, not a search or temperature 0")
+        if params.top_logprobs and not params.logprobs:
+            raise InputError("top_logprobs needs logprobs")
         if params.search != "beam" and params.length_penalty != 1:
             raise InputError("length_penalty needs beam search: set num_beams")
         if params.search != "contrastive" and params.low_memory:

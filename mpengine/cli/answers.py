@@ -51,7 +51,7 @@ class Answerer:
         finally:
             request.cancel()
         seconds = time.perf_counter() - start
-        settled = self.engine.settle(params)
+        settled = request.params
         notes = [f"{tokens} tokens", f"{tokens / seconds:.0f} tokens/s"]
         notes += (
             [f"seed {request.seeds[0]}"]

@@ -14,6 +14,7 @@ from mpengine.runtime.ranks import launcher_world
 
 COMMANDS = {
     "generate": "continue a prompt, a batch file, or what you type",
+    "serve": "answer OpenAI-style requests, and show a page for writing lyrics",
     "score": "print the perplexity of a text",
 }
 

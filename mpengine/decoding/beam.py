@@ -42,23 +42,18 @@ class BeamSearch(Job):
         while beams:
             outcomes = yield list(map(ask, beams))
             candidates = [
-                (
-                    beam.score + (score if penalized else logprob),
-                    beam,
-                    token,
-                    logprob,
-                )
-                for beam, outcome in zip(beams, outcomes, strict=True)
-                for token, score, logprob in zip(*outcome.answers[0], strict=True)
+                (beam.score + gain, beam, answer, index)
+                for beam, ([answer], _) in zip(beams, outcomes, strict=True)
+                for index, gain in enumerate(answer.scores if penalized else answer.logits)
             ]
             candidates.sort(key=lambda candidate: -candidate[0])
             scale = (beams[0].text.length + 1) ** params.length_penalty
             parents, beams = beams, []
-            for place, (score, parent, token, logprob) in enumerate(candidates[:breadth]):
+            for place, (score, parent, answer, index) in enumerate(candidates[:breadth]):
                 if len(beams) == width:
                     break
-                text = parent.text.fork()
-                trail = (parent.trail, text.add(token, logprob))
+                text, token = parent.text.fork(), answer.ids[index]
+                trail = (parent.trail, text.add(token, answer.logits[index], answer.alternatives))
                 if not text.finish_reason:
                     beams.append(_Beam(score, self.hold(parent.sequence.fork()), text, trail))
                     beams[-1].sequence.append(token)

@@ -2,7 +2,7 @@
 
 import copy
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import NamedTuple, Self
 
 import numpy as np
@@ -79,9 +79,12 @@ class Continuation:
             banned=banned,
             allowed=None if allowed is None else np.packbits(allowed),
             logprobs=params.logprobs,
+            alternatives=params.top_logprobs,
         )
 
-    def add(self, token: int, logprob: float) -> Chunk:
+    def add(
+        self, token: int, logprob: float, alternatives: Sequence[tuple[int, float]] = ()
+    ) -> Chunk:
         self.length += 1
         if self._history is not None:
             self._history = np.append(self._history[1 - HISTORY_TOKENS :], token)
@@ -94,11 +97,15 @@ class Continuation:
         elif self.length == self._params.max_new_tokens:
             text += self.end("length").text
         logprobs = (logprob,) if self._params.logprobs else ()
-        return Chunk(0, text, (token,), logprobs, self.finish_reason)
+        return Chunk(0, text, (token,), logprobs, self.finish_reason, alternatives)
 
     def accept(self, answer: Candidates) -> Chunk:
         """Add the best candidate, or end because every token was banned."""
-        return self.add(answer.ids[0], answer.logits[0]) if answer.ids else self.end("stop")
+        return (
+            self.add(answer.ids[0], answer.logits[0], answer.alternatives)
+            if answer.ids
+            else self.end("stop")
+        )
 
     def end(self, reason: FinishReason) -> Chunk:
         text = self._text.flush()

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Generator
+from itertools import repeat
 from typing import NamedTuple, TypeAlias
 
 import numpy as np
@@ -82,7 +83,9 @@ class ContrastiveSearch(Job):
                 candidates.logits[turn],
             )
             forks, texts = [self.hold(sequence.fork()) for _ in ids], [text.fork() for _ in ids]
-            chunks = list(map(Continuation.add, texts, ids, logprobs))
+            chunks = list(
+                map(Continuation.add, texts, ids, logprobs, repeat(candidates.alternatives))
+            )
             for fork, chunk in zip(forks, chunks, strict=True):
                 fork.append(chunk.token_ids[0])
             outcomes = yield [

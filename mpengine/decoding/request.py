@@ -1,10 +1,14 @@
 """The caller's end of a piece of work. All of it is thread-safe."""
 
+import math
 import threading
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Literal, NamedTuple, TypeAlias
+
+from mpengine.decoding.seeds import sample_seeds
+from mpengine.options import SamplingParams
 
 FinishReason: TypeAlias = Literal["length", "stop", "cancelled"]
 
@@ -19,6 +23,7 @@ class Chunk(NamedTuple):
     token_ids: Sequence[int] = ()
     logprobs: Sequence[float] = ()
     finish_reason: FinishReason | None = None
+    alternatives: Sequence[tuple[int, float]] = ()  # to its one token: (id, log-probability)
 
 
 @dataclass
@@ -30,22 +35,29 @@ class Result:
     finish_reason: FinishReason
     seed: int  # makes this text again, as a single sample
     logprobs: list[float] | None = None  # the model's own, before penalties and temperature
+    top_logprobs: list[list[tuple[int, float]]] | None = None
 
 
 class Request:
     """Iterate over it for chunks as they come, or call `results`. Each chunk is read once."""
 
-    def __init__(self, seeds: list[int], prompt_tokens: int, logprobs: bool, stream: bool) -> None:
-        self.seeds, self.prompt_tokens = seeds, prompt_tokens
+    def __init__(self, params: SamplingParams, prompt_tokens: int, stream: bool) -> None:
+        self.params, self.prompt_tokens = params, prompt_tokens
+        self.seeds = sample_seeds(params.seed, params.num_samples)
         self.done = False
         self.continues_prompt = True  # the text goes on in the prompt's last line
         self.wake_engine: Callable[[], None] = lambda: None
         self.wake_reader: Callable[[], object] = lambda: None  # for a reader that cannot block
-        self._logprobs, self._stream = logprobs, stream
+        self._stream = stream
         self._chunks: deque[Chunk] = deque()
         self._error: Exception | None = None
         self._changed = threading.Condition()
         self._results: list[Result] | None = None
+
+    @property
+    def most_new_tokens(self) -> float:
+        each = self.params.max_new_tokens
+        return math.inf if each < 0 else each * self.params.num_samples
 
     @property
     def is_paused(self) -> bool:
@@ -73,10 +85,6 @@ class Request:
         self.finish()
         self.wake_engine()
 
-    def wait(self, timeout: float | None = None) -> bool:
-        with self._changed:
-            return self._changed.wait_for(lambda: self.done, timeout)
-
     def take(self, block: bool = True) -> list[Chunk] | None:
         """The unread chunks, or None once there will be no more."""
         with self._changed:
@@ -99,7 +107,14 @@ class Request:
     def results(self) -> list[Result]:
         if self._results is None:
             results = [
-                Result("", [], "cancelled", seed, [] if self._logprobs else None)
+                Result(
+                    "",
+                    [],
+                    "cancelled",
+                    seed,
+                    [] if self.params.logprobs else None,
+                    [] if self.params.top_logprobs else None,
+                )
                 for seed in self.seeds
             ]
             texts: list[list[str]] = [[] for _ in results]
@@ -109,6 +124,8 @@ class Request:
                 result.token_ids += chunk.token_ids
                 if result.logprobs is not None:
                     result.logprobs += chunk.logprobs
+                if result.top_logprobs is not None and chunk.token_ids:
+                    result.top_logprobs.append(list(chunk.alternatives))
                 result.finish_reason = chunk.finish_reason or result.finish_reason
             for result, pieces in zip(results, texts, strict=True):
                 result.text = "".join(pieces)

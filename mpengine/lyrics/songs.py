@@ -21,6 +21,10 @@ def is_han(text: str) -> bool:
     return bool(re.fullmatch(f"[{HAN}]+", text))
 
 
+def han_only(text: str) -> str:
+    return re.sub(f"[^{HAN}]", "", text)
+
+
 def clean_lines(text: str) -> list[str]:
     """Without LRC's tags, in the order sung, and with one spelling of blanks and spaces."""
     timed: list[tuple[float, str]] = []
@@ -44,5 +48,5 @@ def phrases_of(song: str) -> list[str]:
         for line in clean_lines(song)
         if not (_SECTION.fullmatch(line) or _CREDIT.fullmatch(line))
     )
-    phrases = (re.sub(f"[^{HAN}]", "", part) for line in sung for part in PHRASE_END.split(line))
+    phrases = (han_only(part) for line in sung for part in PHRASE_END.split(line))
     return [phrase for phrase in phrases if phrase]

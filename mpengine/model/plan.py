@@ -32,6 +32,7 @@ class Query(NamedTuple):
     top_p: float = 1.0
     key: int = 0  # of the draw's noise
     logprobs: bool = False  # normalise the answer
+    alternatives: int = 0  # with that, also name this many likeliest tokens, before the edits
     target: int | None = None  # instead of all that: just this token
 
     def allows(self, token: int) -> bool:
@@ -44,6 +45,7 @@ class Candidates(NamedTuple):
     ids: list[int]
     scores: list[float]  # after the edits
     logits: list[float]  # before them
+    alternatives: list[tuple[int, float]]
 
 
 class Segment(NamedTuple):

@@ -1,6 +1,7 @@
 """From logits to a query's answer. Each rank shortlists its own ids, and rank 0 merges."""
 
 import math
+from collections.abc import Sequence
 from functools import reduce
 from typing import NamedTuple
 
@@ -20,6 +21,7 @@ class Shortlist(NamedTuple):
     logits: list[float]
     log_total: float = 0.0  # of all logits
     score_total: float = 0.0  # of all scores
+    alternatives: Sequence[tuple[int, float]] = ()
 
 
 Part = Shortlist | NDArray[np.float32]  # or all of a rank's logits, where no shortlist will do
@@ -96,6 +98,9 @@ class Shortlister:
             raw[kept].tolist(),
             log_total,
             ops.logsumexp(scores) if query.logprobs and scores is not logits else log_total,
+            [(int(i) + self._first, float(raw[i])) for i in ops.top_k(logits, query.alternatives)]
+            if query.alternatives
+            else (),
         )
 
     def merge(self, parts: list[Part], query: Query) -> Candidates:
@@ -119,8 +124,12 @@ class Shortlister:
             log_total = float(reduce(np.logaddexp, (part.log_total for part in lists)))
         if query.logprobs and not query.penalize_logprobs:
             score_total = float(reduce(np.logaddexp, (part.score_total for part in lists)))
+        others = sorted(
+            (pair for part in lists for pair in part.alternatives), key=lambda pair: -pair[1]
+        )
         return Candidates(
             [id for _, id, _ in ranked],
             [-negated - score_total for negated, _, _ in ranked],
             [logit - log_total for _, _, logit in ranked],
+            [(id, logit - log_total) for id, logit in others[: query.alternatives]],
         )

@@ -2,6 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterable
+from itertools import dropwhile
 from typing import NamedTuple
 
 from mpengine.errors import InputError
@@ -80,8 +81,17 @@ class Tokenizer(ABC):
         return self._separator(previous, token) + spelling
 
     def decode(self, ids: Iterable[int]) -> str:
-        ids = list(ids)
+        ids = list(dropwhile(self.end_ids.__contains__, ids))
         return b"".join(map(self.piece, ids, [None, *ids])).decode(errors="replace")
+
+    def label(self, token: int) -> str:
+        """One token on its own, in OpenAI's notation if it is only part of a character."""
+        if token in self.end_ids:
+            return "<|endoftext|>"
+        try:
+            return (piece := self.piece(token)).decode()
+        except UnicodeDecodeError:
+            return "bytes:" + "".join(f"\\x{byte:02x}" for byte in piece)
 
     def ends_line(self, token: int) -> bool:
         return token == self.line_id or token in self.end_ids or self.piece(token).endswith(b"\n")

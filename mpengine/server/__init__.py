@@ -1,0 +1,1 @@
+"""An OpenAI-compatible endpoint and a page for writing lyrics: thin layers on `Engine`."""
