@@ -1,0 +1,45 @@
+"""Variant: int8. On a CPU it has no 16-bit floats."""
+
+import json
+from pathlib import Path
+
+import ctranslate2
+import numpy as np
+
+from benchmarks.workloads import CACHE, THREADS, TOP_K, TOP_P, Workload
+
+PACKAGE = "ctranslate2"
+
+
+def _path(folder: Path, variant: str) -> Path:
+    return CACHE / f"{folder.name}-ct2-{variant}"
+
+
+def prepare(folder: Path, variant: str) -> None:
+    if not (_path(folder, variant) / "model.bin").exists():
+        converter = ctranslate2.converters.TransformersConverter(str(folder))
+        converter.convert(str(_path(folder, variant)), quantization=variant, force=True)
+
+
+class Runner:
+    def __init__(self, folder: Path, variant: str) -> None:
+        path = _path(folder, variant)
+        self._generator = ctranslate2.Generator(
+            str(path), compute_type=variant, intra_threads=THREADS
+        )
+        self._tokens = json.loads((path / "vocabulary.json").read_text())
+
+    def generate(self, prompts: list[list[int]], workload: Workload, seed: int) -> list[int]:
+        ctranslate2.set_random_seed(seed)
+        sampling = {"sampling_topk": TOP_K, "sampling_topp": TOP_P}
+        results = self._generator.generate_batch(
+            [[self._tokens[token] for token in prompt] for prompt in prompts],
+            max_length=workload.new_tokens,
+            min_length=workload.new_tokens,
+            include_prompt_in_result=False,
+            **({"beam_size": workload.beams} if workload.beams > 1 else sampling),
+        )
+        return [len(result.sequences_ids[0]) for result in results]
+
+    def logits(self, ids: list[int]) -> np.ndarray:
+        return np.array(self._generator.forward_batch([ids]))[0]

@@ -1,0 +1,97 @@
+import json
+import os
+import signal
+import time
+
+import pytest
+
+from mpengine import Engine, EngineError, SamplingParams
+from tests.runtime.jobs import LAUNCHERS, job, launcher
+from tests.support import SCRIPT, eventually, is_gone
+
+ENDLESS = ["--prompt", "春", "--max-new-tokens", -1, "--ignore-eos"]
+PROMISED_SECONDS = 10
+
+
+def script(tiny, name="none", ranks=2):
+    return [*launcher(name, ranks), SCRIPT, "--model", tiny.folder, "--model-parallel", ranks]
+
+
+def assert_all_end(started, shared_files):
+    eventually(lambda: all(map(is_gone, started.family)), PROMISED_SECONDS)
+    assert started.process.wait() != 0
+    assert set(os.listdir("/dev/shm")) <= shared_files
+
+
+@pytest.mark.parametrize(
+    ("name", "victim", "flags"),
+    [
+        ("none", 0, ENDLESS),
+        ("none", 0, []),
+        ("none", 2, ENDLESS),
+        ("none", 1, []),
+        ("none", 1, [*ENDLESS, "--no-shared-memory"]),
+        ("torchrun", 0, []),
+        ("torchrun", 1, ENDLESS),
+    ],
+    ids=lambda value: (
+        " ".join(map(str, value[-1:])) or "idle" if isinstance(value, list) else value
+    ),
+)
+def test_when_a_rank_is_killed_the_others_name_it_and_leave(tiny, tmp_path, name, victim, flags):
+    shared_files = set(os.listdir("/dev/shm"))
+    with job([*script(tiny, name, max(2, victim + 1)), *flags], tmp_path) as started:
+        started.type("春")
+        started.wait_until(lambda: started.stdout if flags else "tokens/s" in started.stderr)
+        started.ranks()[victim].kill()
+        assert_all_end(started, shared_files)
+        assert f"rank {victim} died" in started.stderr
+
+
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM], ids=lambda number: number.name)
+@pytest.mark.parametrize("name", LAUNCHERS)
+def test_a_signal_ends_every_rank_and_keeps_the_finished_rows(tiny, tmp_path, name, number):
+    (tmp_path / "in.txt").write_text("春风\n" * 50_000)
+    output, shared_files = tmp_path / "out.jsonl", set(os.listdir("/dev/shm"))
+    with job(
+        [*script(tiny, name), "--input-file", tmp_path / "in.txt", "--output", output], tmp_path
+    ) as started:
+        started.wait_until(lambda: output.exists() and output.stat().st_size)
+        # A terminal signals the whole foreground group, and a supervisor only its child.
+        (os.killpg if number == signal.SIGINT else os.kill)(started.process.pid, number)
+        assert_all_end(started, shared_files)
+    ids = [json.loads(line)["id"] for line in output.read_text().splitlines()]
+    assert ids == list(range(1, len(ids) + 1))
+
+
+@pytest.mark.parametrize("transport", ["--shared-memory", "--no-shared-memory"])
+def test_a_stopped_rank_ends_in_a_timeout(tiny, tmp_path, transport):
+    with job([*script(tiny), *ENDLESS, "--timeout", 2, transport], tmp_path) as started:
+        started.wait_until(lambda: started.stdout)
+        started.ranks()[1].suspend()
+        assert_all_end(started, set(os.listdir("/dev/shm")))
+        assert "rank 1 timed out" in started.stderr
+
+
+@pytest.mark.parametrize("transport", ["--shared-memory", "--no-shared-memory"])
+def test_an_idle_prompt_outlasts_the_timeout_without_spinning(tiny, tmp_path, transport):
+    with job([*script(tiny, "torchrun"), "--timeout", 2, transport], tmp_path) as started:
+        started.type("春")
+        started.wait_until(lambda: "tokens/s" in started.stderr)
+        ranks = started.ranks()
+        before = [sum(rank.cpu_times()[:2]) for rank in ranks]
+        time.sleep(5)
+        assert all(
+            sum(r.cpu_times()[:2]) - used < 0.02 * 5 for r, used in zip(ranks, before, strict=True)
+        )
+        started.type("风")
+        started.wait_until(lambda: started.stderr.count("tokens/s") == 2)
+
+
+def test_a_lost_rank_fails_open_and_later_requests(tiny):
+    with Engine(tiny.folder, model_parallel=2) as engine:
+        request = engine.submit("春", SamplingParams(max_new_tokens=-1, ignore_eos=True))
+        engine.world._peers[1].process.kill()
+        for attempt in (request.results, lambda: engine.generate(["春"])):
+            with pytest.raises(EngineError, match="rank 1 died"):
+                attempt()
