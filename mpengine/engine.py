@@ -48,7 +48,7 @@ class Engine:
             cluster.start()
             self._close = weakref.finalize(self, stack.pop_all().close)
         self.config, self.tokenizer = cluster.config, cluster.tokenizer
-        self.window = cluster.limits.window
+        self.options, self.window = cluster.options, cluster.limits.window
 
     def generate(
         self, prompts: str | Iterable[Text], params: SamplingParams | None = None

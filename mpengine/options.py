@@ -134,9 +134,11 @@ class EngineOptions(Options):
         ge=1,
         le=128,
     )
-    device: Literal["cpu", "cuda"] = option("cpu", "where the model runs")
+    device: Literal["cpu", "cuda"] | None = option(None, "(default: cuda, if each rank has a GPU)")
     precision: Precision = option("fp16", "of the weights and the cache")
-    kernels: Literal["tuned", "torch"] = option("tuned", "torch: the slow reference operators")
+    kernels: Literal["numba", "triton", "torch"] | None = option(
+        None, "(default: numba on a CPU, torch on a GPU)"
+    )
     threads: int | None = option(None, "for each rank (default: its share of the cores)", ge=1)
     window: int | None = option(None, "tokens the model sees at once (default: its limit)", ge=4)
     batch_size: int = option(16, "sequences that share a step", ge=1, le=1024)

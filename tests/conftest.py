@@ -7,6 +7,10 @@ import pytest
 from mpengine import Engine
 from tests.support import save_model
 
+os.environ.setdefault(
+    "CUDA_VISIBLE_DEVICES", ""
+)  # the GPU has a command of its own: benchmarks.gpu
+
 
 @pytest.fixture(scope="session")
 def data():

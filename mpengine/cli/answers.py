@@ -52,7 +52,7 @@ class Answerer:
             request.cancel()
         seconds = time.perf_counter() - start
         settled = request.params
-        notes = [f"{tokens} tokens", f"{tokens / seconds:.0f} tokens/s"]
+        notes = [f"{tokens} tokens", f"{tokens / seconds:.1f} tokens/s"]
         notes += (
             [f"seed {request.seeds[0]}"]
             if settled.search == "sampling" and settled.temperature

@@ -7,6 +7,7 @@ from mpengine.decoding.continuation import Continuation, Task
 from mpengine.decoding.job import Ask, Job, Steps
 from mpengine.decoding.request import Chunk, Request
 from mpengine.decoding.sequence import Sequence
+from mpengine.kernels.interface import MOST_LISTED
 
 Trail: TypeAlias = "tuple[Trail, Chunk] | None"  # newest first, so that beams share their past
 
@@ -26,7 +27,7 @@ class BeamSearch(Job):
     def run(self, pool: BlockPool) -> Steps:
         task, params, width = self._task, self._task.params, self.width
         # Enough that `width` go on, even if every beam's end tokens lead.
-        breadth = width * max(2, 1 + len(task.end_ids))
+        breadth = min(width * max(2, 1 + len(task.end_ids)), MOST_LISTED)
         penalized = params.repetition_penalty != 1
 
         def ask(beam: _Beam) -> Ask:

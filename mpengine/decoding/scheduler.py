@@ -9,9 +9,7 @@ import numpy as np
 from mpengine.decoding.blocks import BlockPool
 from mpengine.decoding.drafting import Drafting
 from mpengine.decoding.job import Ask, Job
-from mpengine.model.plan import NO_HIDDEN, Limits, Outcome, Plan, Segment
-
-_DECODE_TOKENS = 8  # an ask this short is a decode, perhaps with a draft, and not a prefill
+from mpengine.model.plan import DECODE_TOKENS, NO_HIDDEN, Limits, Outcome, Plan, Segment
 
 
 class _Run:
@@ -128,7 +126,7 @@ class Scheduler:
             if (left := len(ask.sequence.tokens) - ask.sequence.cached)
         ]
         # Decoding goes first, so that a long prefill only ever takes what is left of a step.
-        for left, run, index in sorted(pending, key=lambda entry: entry[0] > _DECODE_TOKENS):
+        for left, run, index in sorted(pending, key=lambda entry: entry[0] > DECODE_TOKENS):
             if not (count := min(left, budget)):
                 break
             budget -= count

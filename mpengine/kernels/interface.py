@@ -21,6 +21,19 @@ Flags: TypeAlias = NDArray[np.bool_]
 Forward: TypeAlias = Callable[[], tuple["Tensor", ...]]
 
 
+# A row of `Choices.settings`. Sharpness is 1 / temperature, or 0 for no draw.
+SETTINGS = ("edit_row", "top_k", "key", "penalty", "sharpness", "top_p", "totals", "on_logprobs")
+REPEATED, BANNED = 1, 2  # the edits
+MOST_LISTED = 1024
+LIST_HEAD = 3  # a shortlist opens with its length and two totals; then come id, score and logit
+LIST_WIDTH = LIST_HEAD + 3 * MOST_LISTED
+
+
+class Span(NamedTuple):
+    rows: slice
+    length: int  # of the sequence, these rows included
+
+
 class Batch(NamedTuple):
     """A ragged batch. The rows of one sequence are adjacent, and in order of position."""
 
@@ -29,10 +42,25 @@ class Batch(NamedTuple):
     sequences: Tensor  # [rows], the row of `blocks` for each token
     blocks: Tensor  # [sequences, blocks in a window], the cache blocks of each sequence
     outputs: Tensor  # [outputs], the rows whose logits are wanted
+    spans: list[Span]  # the same layout on the host, refilled for each step; not for recordings
+    length: int = 0  # if the batch is padded to a bucket: no sequence is longer
+
+
+class Norm(NamedTuple):
+    gain: Tensor
+    bias: Tensor
+    epsilon: float
+
+
+class Choices(NamedTuple):
+    settings: Tensor  # [outputs, SETTINGS] in float64
+    edits: Tensor  # [edit rows, ids] in uint8
+    first_id: int
 
 
 class Operators(Protocol):
     device: device
+    wants_buckets: bool
 
     def pack(self, weight: Tensor, bias: Tensor | None) -> Matrix:
         """Store a layer's weight [out, in] at the engine's precision."""
@@ -40,26 +68,26 @@ class Operators(Protocol):
     def pack_table(self, weight: Tensor, is_head: bool = False) -> Matrix:
         """Store a table [ids, hidden] for `embed`, and if it is the head, for `logits`."""
 
-    def exact_logits(self, table: Matrix) -> int:
-        """How many of a row's best logits are exact, if the rest are only close. 0 if all are."""
-
     def calibrate(self, table: Matrix, hidden: Tensor) -> None:
-        """Show such a head some final hidden states. This comes before any logits."""
+        """Show the head some final hidden states, before any logits are asked of it."""
 
     def allocate_cache(self, layers: int, blocks: int, heads: int, head_size: int) -> Tensor:
         """Room for keys and values: [layers, blocks, ...], the rest laid out as `attend` likes."""
 
-    def capture(self, forward: Forward, is_draft: bool = False) -> Forward:
+    def allocate_rows(self, rows: int, width: int) -> Tensor:
+        """An activation for the caller to fill."""
+
+    def capture(self, forward: Forward, is_draft: bool = False, is_static: bool = False) -> Forward:
         """Prepare to run `forward` many times, on new values in the same input tensors.
 
-        The operators from here to `call` are for use inside `forward`. Its results are good until
-        the next run of anything captured. A draft may use coarser weights.
+        The operators below are for use inside `forward`. Its results are good until the next run
+        of anything captured. A draft may use coarser weights. A static batch is padded to a bucket.
         """
 
     def embed(self, ids: Tensor, table: Matrix, first_id: int, residual: Tensor | None) -> Tensor:
         """table[ids - first_id] + residual, with zeros for the ids that the table lacks."""
 
-    def norm(self, x: Tensor, gain: Tensor, bias: Tensor, epsilon: float) -> Tensor:
+    def norm(self, x: Tensor, norm: Norm) -> Tensor:
         """Layer normalisation."""
 
     def linear(
@@ -68,8 +96,9 @@ class Operators(Protocol):
         matrix: Matrix,
         activation: Activation = "none",
         residual: Tensor | None = None,
+        norm: Norm | None = None,
     ) -> Tensor:
-        """activation(x Wᵀ + b) + residual."""
+        """activation(norm(x) Wᵀ + b) + residual."""
 
     def logits(self, x: Tensor, table: Matrix) -> Tensor:
         """x tableᵀ."""
@@ -83,28 +112,13 @@ class Operators(Protocol):
     def call(self, update: Callable[[Tensor], None], x: Tensor) -> None:
         """Run Python code that changes x in place, at this point of every run."""
 
-    def refine(self, logits: Tensor, x: Tensor, table: Matrix, ids: Ids) -> None:
-        """Make these of one row's logits exact."""
-
-    def penalize(
-        self,
-        logits: Tensor,
-        repeated: Ids,
-        penalty: float,
-        banned: Ids,
-        allowed: Flags | None = None,
+    def shortlist(
+        self, logits: Tensor, choices: Choices, head: tuple[Tensor, Matrix] | None = None
     ) -> Tensor:
-        """A copy of one row, with `repeated` moved down, and -inf where banned or not allowed."""
+        """For each row: edit the logits into scores, keep the top k, and perhaps draw one.
 
-    def logsumexp(self, scores: Tensor) -> float:
-        """The log of one row's normaliser."""
-
-    def top_k(self, scores: Tensor, k: int) -> Ids:
-        """The indices of the k best scores above -inf, in any order. Ties go to the lowest."""
-
-    def draw(self, scores: Tensor, ids: Ids, temperature: float, top_p: float, key: int) -> int:
-        """The index of a sample from softmax(scores / temperature) cut to top_p, or -1 if empty.
-
-        This is Gumbel-max with the noise `uniform(key, id)`, so a draw among the winners of the
-        parts of a row is a draw from the row.
+        Ties go to the lowest id. The draw is Gumbel-max within top_p, with noise from (key, id), so
+        a draw among the winners of a row's parts is a draw from the row. The totals are logsumexp
+        of the logits and of the scores. A row of NaN lists -1. `head` is where the logits came
+        from, for a back end whose logits are only exact on demand.
         """

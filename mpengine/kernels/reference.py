@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from functools import partial
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -10,12 +10,16 @@ from torch import Tensor
 from torch.nn import functional
 
 from mpengine.kernels.interface import (
+    BANNED,
     BLOCK_TOKENS,
+    LIST_HEAD,
+    LIST_WIDTH,
+    REPEATED,
     Activation,
     Batch,
-    Flags,
+    Choices,
     Forward,
-    Ids,
+    Norm,
     Precision,
 )
 from mpengine.kernels.noise import splitmix, uniform
@@ -40,6 +44,8 @@ class Dense(NamedTuple):
 
 
 class TorchOperators:
+    wants_buckets = False
+
     def __init__(self, precision: Precision, device: torch.device) -> None:
         self.precision, self.device = precision, device
         self.dtype = torch.float32 if precision == "fp32" else torch.float16
@@ -58,9 +64,6 @@ class TorchOperators:
     def pack_table(self, weight: Tensor, is_head: bool = False) -> Dense:
         return Dense(weight.to(self.device, self.dtype, copy=True).contiguous(), None)
 
-    def exact_logits(self, table: Dense) -> int:
-        return 0
-
     def calibrate(self, table: Dense, hidden: Tensor) -> None:
         pass
 
@@ -68,7 +71,10 @@ class TorchOperators:
         shape = (layers, blocks, BLOCK_TOKENS, heads, 2, head_size)
         return torch.empty(shape, dtype=self.dtype, device=self.device)
 
-    def capture(self, forward: Forward, is_draft: bool = False) -> Forward:
+    def allocate_rows(self, rows: int, width: int) -> Tensor:
+        return torch.empty(rows, width, device=self.device)
+
+    def capture(self, forward: Forward, is_draft: bool = False, is_static: bool = False) -> Forward:
         return forward
 
     def embed(self, ids: Tensor, table: Dense, first_id: int, residual: Tensor | None) -> Tensor:
@@ -77,8 +83,8 @@ class TorchOperators:
         rows = weight[nearest].float() * (nearest == ids - first_id)[:, None]
         return rows if residual is None else rows + residual
 
-    def norm(self, x: Tensor, gain: Tensor, bias: Tensor, epsilon: float) -> Tensor:
-        return functional.layer_norm(x, gain.shape, gain, bias, epsilon)
+    def norm(self, x: Tensor, norm: Norm) -> Tensor:
+        return functional.layer_norm(x, norm.gain.shape, *norm)
 
     def linear(
         self,
@@ -86,8 +92,9 @@ class TorchOperators:
         matrix: Dense,
         activation: Activation = "none",
         residual: Tensor | None = None,
+        norm: Norm | None = None,
     ) -> Tensor:
-        weight, bias, scales = matrix
+        (weight, bias, scales), x = matrix, self.norm(x, norm) if norm else x
         if scales is not None:
             weight = (weight * scales.float()).flatten(1)[:, : x.shape[1]]
         y = ACTIVATIONS[activation](functional.linear(x, weight.float(), bias))
@@ -97,23 +104,29 @@ class TorchOperators:
         return self.linear(x, table)
 
     def attend(self, qkv: Tensor, cache: Tensor, batch: Batch, scale: float) -> Tensor:
-        heads, _, head_size = cache.shape[2:]
-        qkv = qkv.unflatten(1, (heads, 3, head_size))
         blocks = batch.blocks[batch.sequences, batch.positions // BLOCK_TOKENS]
-        cache[blocks, batch.positions % BLOCK_TOKENS] = qkv[:, :, 1:].to(cache.dtype)
-        mixed = qkv.new_empty(len(qkv), heads, head_size)
-        for sequence in batch.sequences.unique():
-            rows = batch.sequences == sequence
-            positions = batch.positions[rows]
-            past = torch.arange(int(positions[-1]) + 1, device=self.device)
-            stored = cache[batch.blocks[sequence, past // BLOCK_TOKENS], past % BLOCK_TOKENS]
-            keys, values = stored.float().permute(2, 1, 0, 3)  # each [heads, past, head size]
-            # Not is_causal: that aligns top-left, and these rows follow cached tokens.
-            visible = past <= positions[:, None]
-            mixed[rows] = functional.scaled_dot_product_attention(
-                qkv[rows, :, 0].transpose(0, 1), keys, values, visible, scale=scale
-            ).transpose(0, 1)
-        return mixed.flatten(1)
+        keys_and_values = qkv.unflatten(1, (cache.shape[2], 3, -1))[:, :, 1:]
+        cache[blocks, batch.positions % BLOCK_TOKENS] = keys_and_values.to(cache.dtype)
+        return torch.cat(
+            [self._attend_span(qkv, cache, batch, i, scale) for i in range(len(batch.spans))]
+        )
+
+    def _attend_span(
+        self, qkv: Tensor, cache: Tensor, batch: Batch, index: int, scale: float
+    ) -> Tensor:
+        rows, length = batch.spans[index]
+        stored = cache[batch.blocks[index, : -(-length // BLOCK_TOKENS)]].flatten(0, 1)[:length]
+        keys, values = stored.permute(2, 1, 0, 3).unsqueeze(1)  # each [1, heads, length, head size]
+        queries = qkv[rows].unflatten(1, (cache.shape[2], 3, -1))[:, :, 0].transpose(0, 1)
+        return self._mix(queries[None], keys, values, scale)[0].transpose(0, 1).flatten(1)
+
+    def _mix(self, queries: Tensor, keys: Tensor, values: Tensor, scale: float) -> Tensor:
+        # Not is_causal: that aligns top-left, and these rows follow cached tokens.
+        rows, length = queries.shape[2], keys.shape[2]
+        visible = torch.ones(rows, length, dtype=torch.bool, device=self.device).tril(length - rows)
+        return functional.scaled_dot_product_attention(
+            queries, keys.float(), values.float(), visible, scale=scale
+        )
 
     def take(self, x: Tensor, rows: Tensor) -> Tensor:
         return x[rows]
@@ -121,38 +134,36 @@ class TorchOperators:
     def call(self, update: Callable[[Tensor], None], x: Tensor) -> None:
         update(x)
 
-    def refine(self, logits: Tensor, x: Tensor, table: Dense, ids: Ids) -> None:
-        logits[ids] = table.weight[ids].float() @ x
+    def shortlist(self, logits: Tensor, choices: Choices, head: Any = None) -> Tensor:
+        lists = torch.zeros(len(logits), LIST_WIDTH)
+        for out, row, settings in zip(lists, logits.cpu(), choices.settings.tolist(), strict=False):
+            edit_row, top_k, key, penalty, sharpness, top_p, totals, on_logprobs = settings
+            edits, scores = (
+                choices.edits[int(edit_row)].cpu(),
+                row.log_softmax(0) if on_logprobs else row,
+            )
+            lowered = torch.where(scores < 0, scores * penalty, scores / penalty)
+            scores = torch.where(edits == REPEATED, lowered, scores).masked_fill(
+                edits == BANNED, -torch.inf
+            )
+            kept = scores.argsort(descending=True, stable=True)[: int(top_k) or None]
+            kept = kept[scores[kept] > -torch.inf]
+            if sharpness and len(kept):
+                scaled = (scores[kept].double() - scores[kept[0]]) * sharpness
+                kept = kept[_draw(scaled, kept + choices.first_id, top_p, int(key))][None]
+            out[0] = len(kept) if row[0].isfinite() else -1
+            if totals:
+                out[1], out[2] = row.logsumexp(0), scores.logsumexp(0)
+            entries = torch.stack([kept + choices.first_id, scores[kept], row[kept]], 1)
+            out[LIST_HEAD : LIST_HEAD + entries.numel()] = entries.flatten()
+        return lists
 
-    def penalize(
-        self,
-        logits: Tensor,
-        repeated: Ids,
-        penalty: float,
-        banned: Ids,
-        allowed: Flags | None = None,
-    ) -> Tensor:
-        scores, seen = logits.clone(), logits[repeated]
-        scores[repeated] = torch.where(seen < 0, seen * penalty, seen / penalty)
-        scores[banned] = -torch.inf
-        if allowed is not None:
-            scores[torch.from_numpy(~allowed)] = -torch.inf
-        return scores
 
-    def logsumexp(self, scores: Tensor) -> float:
-        return scores.logsumexp(0).item()
-
-    def top_k(self, scores: Tensor, k: int) -> Ids:
-        best = scores.argsort(descending=True, stable=True)[:k]
-        return best[scores[best] > -torch.inf].cpu().numpy()
-
-    def draw(self, scores: Tensor, ids: Ids, temperature: float, top_p: float, key: int) -> int:
-        if not (scores > -torch.inf).any():
-            return -1
-        scaled = (scores.cpu().double() - scores.max().item()) / temperature
-        if top_p < 1:
-            ranked = scaled.sort(descending=True).values
-            shares = ranked.softmax(0)
-            scaled[scaled < ranked[shares.cumsum(0) - shares < top_p][-1]] = -torch.inf
-        waits = -np.log1p(-uniform(splitmix(np.uint64(key), ids.astype(np.uint64))))
-        return int((scaled - torch.from_numpy(waits).log()).argmax())
+def _draw(ranked: Tensor, ids: Tensor, top_p: float, key: int) -> Tensor:
+    if top_p < 1:
+        shares = ranked.softmax(0)
+        ranked = ranked.masked_fill(
+            ranked < ranked[shares.cumsum(0) - shares < top_p][-1], -torch.inf
+        )
+    waits = -np.log1p(-uniform(splitmix(np.uint64(key), ids.numpy().astype(np.uint64))))
+    return (ranked - torch.from_numpy(waits).log()).argmax()

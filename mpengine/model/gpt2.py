@@ -6,7 +6,7 @@ from typing import TypeAlias
 import torch
 from torch import Tensor
 
-from mpengine.kernels.interface import Batch, Operators
+from mpengine.kernels.interface import Batch, Norm, Operators
 from mpengine.model.config import ModelConfig
 from mpengine.mpu.group import Group
 from mpengine.mpu.layers import ColumnParallelLinear, RowParallelLinear, VocabParallelEmbedding
@@ -16,23 +16,19 @@ Read: TypeAlias = Callable[[str, slice], Tensor]
 WHOLE = slice(None)
 
 
-class LayerNorm:
-    def __init__(self, ops: Operators, config: ModelConfig, read: Read, name: str) -> None:
-        self._ops, self._epsilon = ops, config.norm_epsilon
-        self._gain, self._bias = (
-            read(f"{name}.{part}", WHOLE).to(ops.device, torch.float32, copy=True).contiguous()
-            for part in ("weight", "bias")
-        )
-
-    def __call__(self, x: Tensor) -> Tensor:
-        return self._ops.norm(x, self._gain, self._bias, self._epsilon)
+def _read_norm(ops: Operators, config: ModelConfig, read: Read, name: str) -> Norm:
+    gain, bias = (
+        read(f"{name}.{part}", WHOLE).to(ops.device, torch.float32, copy=True).contiguous()
+        for part in ("weight", "bias")
+    )
+    return Norm(gain, bias, config.norm_epsilon)
 
 
 class Layer:
     def __init__(self, group: Group, config: ModelConfig, read: Read, index: int) -> None:
         heads, inner = group.share(config.heads), group.share(config.inner_size)
         self.ops, self.scale = group.ops, config.attention_scale(index)
-        self.attention_norm = LayerNorm(group.ops, config, read, f"{index}.attention_norm")
+        self.attention_norm = _read_norm(group.ops, config, read, f"{index}.attention_norm")
         self.qkv = ColumnParallelLinear(
             group,
             read(f"{index}.qkv.weight", heads).flatten(0, 2),
@@ -43,7 +39,7 @@ class Layer:
             read(f"{index}.merge.weight", heads).flatten(0, 1).T,
             read(f"{index}.merge.bias", WHOLE),
         )
-        self.mlp_norm = LayerNorm(group.ops, config, read, f"{index}.mlp_norm")
+        self.mlp_norm = _read_norm(group.ops, config, read, f"{index}.mlp_norm")
         self.expand = ColumnParallelLinear(
             group,
             read(f"{index}.expand.weight", inner),
@@ -55,10 +51,10 @@ class Layer:
         )
 
     def __call__(self, hidden: Tensor, cache: Tensor, batch: Batch) -> Tensor:
-        qkv = self.qkv(self.attention_norm(hidden))  # [rows, own heads * 3 * head size]
+        qkv = self.qkv(hidden, self.attention_norm)  # [rows, own heads * 3 * head size]
         mixed = self.ops.attend(qkv, cache, batch, self.scale)  # [rows, own heads * head size]
         hidden = self.merge(mixed, residual=hidden)  # [rows, hidden]
-        inner = self.expand(self.mlp_norm(hidden))  # [rows, own part of the inner size]
+        inner = self.expand(hidden, self.mlp_norm)  # [rows, own part of the inner size]
         return self.contract(inner, residual=hidden)
 
 
@@ -74,13 +70,12 @@ class GPT2:
         self.tokens = table("tokens.weight", config.tied_head)
         self.positions = group.ops.pack_table(read("positions.weight", WHOLE))
         self.layers = [Layer(group, config, read, index) for index in range(config.layers)]
-        self.final_norm = LayerNorm(group.ops, config, read, "final_norm")
+        self.final_norm = _read_norm(group.ops, config, read, "final_norm")
         self.head = self.tokens if config.tied_head else table("head.weight", True)
 
-    def __call__(self, batch: Batch, cache: Tensor) -> tuple[Tensor, Tensor]:
-        """The final hidden states [rows, hidden] and the logits [outputs, own vocabulary]."""
+    def __call__(self, batch: Batch, cache: Tensor) -> Tensor:
+        """The final hidden states [rows, hidden], of which `head` makes logits."""
         hidden = self.tokens(batch.tokens, self.ops.embed(batch.positions, self.positions, 0, None))
         for layer, layer_cache in zip(self.layers, cache, strict=True):
             hidden = layer(hidden, layer_cache, batch)
-        hidden = self.final_norm(hidden)
-        return hidden, self.head.logits(self.ops.take(hidden, batch.outputs))
+        return self.ops.norm(hidden, self.final_norm)

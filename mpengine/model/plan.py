@@ -7,6 +7,7 @@ from numpy.typing import NDArray
 
 from mpengine.kernels.interface import Ids
 
+DECODE_TOKENS = 8  # a segment this short is a decode, perhaps with guesses, and not a prefill
 NO_IDS: Ids = np.empty(0, np.int64)
 NO_HIDDEN = np.empty((0, 0), np.float32)
 
@@ -35,6 +36,10 @@ class Query(NamedTuple):
     alternatives: int = 0  # with that, also name this many likeliest tokens, before the edits
     target: int | None = None  # instead of all that: just this token
 
+    @property
+    def has_edits(self) -> bool:
+        return not (self.repeated is self.banned is self.allowed is self.target is None)
+
     def allows(self, token: int) -> bool:
         return self.allowed is None or bool(self.allowed[token >> 3] & (0x80 >> (token & 7)))
 
@@ -62,6 +67,9 @@ class Plan(NamedTuple):
     copies: list[tuple[int, int]]  # cache blocks to copy first: (from, to)
     segments: list[Segment]
     is_draft: bool = False  # run the low-bit copy of the model
+
+    def queries(self) -> list[Query]:
+        return [query for segment in self.segments for query in segment.queries]
 
 
 class Outcome(NamedTuple):

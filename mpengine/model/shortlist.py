@@ -1,9 +1,8 @@
 """From logits to a query's answer. Each rank shortlists its own ids, and rank 0 merges."""
 
-import math
 from collections.abc import Sequence
-from functools import reduce
-from typing import NamedTuple
+from functools import lru_cache, reduce
+from typing import NamedTuple, TypeAlias
 
 import numpy as np
 import torch
@@ -11,125 +10,206 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from mpengine.errors import EngineError
-from mpengine.kernels.interface import Ids, Matrix, Operators
-from mpengine.model.plan import NO_IDS, Candidates, Query
+from mpengine.kernels.interface import (
+    BANNED,
+    LIST_HEAD,
+    MOST_LISTED,
+    REPEATED,
+    SETTINGS,
+    Choices,
+    Forward,
+    Ids,
+    Operators,
+)
+from mpengine.model.plan import Candidates, Query
+
+MERGED_ROWS = 32  # at a time
 
 
 class Shortlist(NamedTuple):
-    ids: list[int]
-    scores: list[float]
-    logits: list[float]
-    log_total: float = 0.0  # of all logits
-    score_total: float = 0.0  # of all scores
+    entries: list[list[float]]  # id, score, logit
+    log_total: float  # of all logits
+    score_total: float  # of all scores
     alternatives: Sequence[tuple[int, float]] = ()
 
 
-Part = Shortlist | NDArray[np.float32]  # or all of a rank's logits, where no shortlist will do
+Part: TypeAlias = Shortlist | NDArray[np.float32]  # or all of a rank's logits, if no list will do
 
 
 def _needs_whole_row(query: Query) -> bool:
     """A nucleus without top-k, and a penalty on log-probabilities, depend on other ranks' sums."""
-    return (query.top_p < 1 and not query.top_k) or query.penalize_logprobs
+    return (
+        (query.top_p < 1 and not query.top_k)
+        or query.penalize_logprobs
+        or query.top_k > MOST_LISTED
+    )
 
 
 class Shortlister:
-    """For one range of the vocabulary."""
+    """Turns queries into the settings of `Operators.shortlist`, for one range of the vocabulary."""
 
     def __init__(
-        self, ops: Operators, vocab: slice, forbidden: Ids, is_whole: bool, head: Matrix = None
+        self, device: torch.device, vocab: slice, forbidden: Ids, rows: int, is_whole: bool
     ) -> None:
-        self._ops, self._is_whole, self._head = ops, is_whole, head
-        self._exact = 0 if head is None else ops.exact_logits(head)
-        self._first, self._end = vocab.start, vocab.stop
-        self._ids = np.arange(vocab.start, vocab.stop)
-        self._forbidden = self._own(forbidden)
+        self._first, self._end, self._is_whole = vocab.start, vocab.stop, is_whole
+        self._host = Choices(
+            torch.zeros(rows, len(SETTINGS), dtype=torch.float64),
+            torch.empty(rows + 1, vocab.stop - vocab.start, dtype=torch.uint8),
+            vocab.start,
+        )
+        self._settings, self._edits = self._host.settings.numpy(), self._host.edits.numpy()
+        self._edits[0] = 0  # the first row serves every query with no edits of its own
+        self._edits[0, self._own(forbidden)] = BANNED
+        self.choices = Choices(
+            self._host.settings.to(device), self._host.edits.to(device), vocab.start
+        )
 
-    def _own(self, ids: Ids | None) -> Ids:
+    def _own(self, ids: Ids) -> Ids:
         """As indices into this range."""
-        return (
-            NO_IDS if ids is None else ids[(ids >= self._first) & (ids < self._end)] - self._first
-        )
+        return ids[(ids >= self._first) & (ids < self._end)] - self._first
 
-    def _edit(self, logits: Tensor, query: Query) -> Tensor:
-        banned, allowed = self._forbidden, None
+    def stage(self, queries: list[Query], rows: int) -> None:
+        """Rows past the queries are padding, and get the cheapest one."""
+        edited = 0
+        for row, query in enumerate(queries + [Query(top_k=1)] * (rows - len(queries))):
+            top_k, sharpness = query.top_k, 1 / query.temperature if query.temperature else 0
+            if query.target is not None or (not self._is_whole and _needs_whole_row(query)):
+                top_k, sharpness = 1, 0
+            elif top_k and not self._is_whole:  # the draw must wait for the other ranks' lists
+                sharpness = 0
+            if has_edits := query.has_edits:
+                edited += 1
+                self._write_edits(self._edits[edited], query)
+            self._settings[row] = (
+                edited * has_edits, top_k, query.key, query.penalty, sharpness, query.top_p,
+                query.logprobs, query.penalize_logprobs,
+            )  # fmt: skip
+        if self.choices.settings is not self._host.settings:
+            self.choices.settings[:rows].copy_(self._host.settings[:rows])
+            if edited:
+                self.choices.edits[1 : edited + 1].copy_(self._host.edits[1 : edited + 1])
+
+    def _write_edits(self, edits: NDArray[np.uint8], query: Query) -> None:
+        if query.target is not None:
+            edits[:] = BANNED
+            edits[self._own(np.array([query.target]))] = 0
+            return
+        edits[:] = self._edits[0]
+        if query.repeated is not None:
+            repeated = self._own(query.repeated)
+            edits[repeated] = np.maximum(edits[repeated], REPEATED)
         if query.banned is not None:
-            banned = np.concatenate([banned, self._own(query.banned)])
+            edits[self._own(query.banned)] = BANNED
         if query.allowed is not None:
-            allowed = np.unpackbits(query.allowed, count=self._end)[self._first :].view(bool)
-        if query.repeated is None and allowed is None and not len(banned):
-            return logits
-        return self._ops.penalize(logits, self._own(query.repeated), query.penalty, banned, allowed)
+            masked = np.unpackbits(~query.allowed, count=self._end)[self._first :]
+            np.maximum(edits, masked * BANNED, out=edits)
 
-    def sharpen(self, logits: Tensor, hidden: Tensor, row: int, query: Query) -> None:
-        """A screened head makes its best logits exact. A query may care about others."""
-        if not self._exact:
-            return
-        if query.target is not None:
-            wanted = self._own(np.array([query.target]))
-        elif query.top_k > self._exact or any(
-            e is not None for e in (query.repeated, query.banned, query.allowed)
-        ):
-            wanted = self._ops.top_k(self._edit(logits, query), max(query.top_k, 32) * 2)
-        else:
-            return
-        self._ops.refine(logits, hidden[row], self._head, wanted)
+    def collect(self, queries: list[Query], logits: Tensor, lists: Tensor) -> list[Part]:
+        parts: list[Part] = []
+        for row, (query, listed) in enumerate(zip(queries, lists.cpu().numpy(), strict=False)):
+            count, log_total, score_total = listed[:LIST_HEAD].tolist()
+            if count < 0:
+                raise EngineError(
+                    "the model gave NaN or infinite logits: its weights may be damaged"
+                )
+            if not self._is_whole and _needs_whole_row(query):
+                parts.append(logits[row].cpu().numpy())
+                continue
+            entries = listed[LIST_HEAD : LIST_HEAD + 3 * int(count)].reshape(-1, 3).tolist()
+            parts.append(
+                Shortlist(entries, log_total, score_total, self._alternatives(logits, row, query))
+            )
+        return parts
 
-    def __call__(self, logits: Tensor, query: Query) -> Part:
-        ops, raw = self._ops, logits.cpu().numpy()
-        if not math.isfinite(raw[0]):
-            raise EngineError("the model gave NaN or infinite logits: its weights may be damaged")
-        if _needs_whole_row(query) and not self._is_whole:
-            return raw
-        log_total = ops.logsumexp(logits) if query.logprobs else 0.0
-        if query.target is not None:
-            own = [query.target] if self._first <= query.target < self._end else []
-            values = [float(raw[i - self._first]) for i in own]
-            return Shortlist(own, values, values, log_total, log_total)
+    def _alternatives(self, logits: Tensor, row: int, query: Query) -> Sequence[tuple[int, float]]:
+        if not query.alternatives:
+            return ()
+        values, indices = logits[row].topk(min(query.alternatives, logits.shape[1]))
+        return list(zip((indices + self._first).tolist(), values.tolist(), strict=True))
 
-        scores = self._edit(logits - log_total if query.penalize_logprobs else logits, query)
-        if query.top_k:
-            kept = ops.top_k(scores, query.top_k)
-        else:
-            winner = ops.draw(scores, self._ids, query.temperature, query.top_p, query.key)
-            kept = np.array([winner]) if winner >= 0 else NO_IDS
-        return Shortlist(
-            (kept + self._first).tolist(),
-            scores.cpu().numpy()[kept].tolist(),
-            raw[kept].tolist(),
-            log_total,
-            ops.logsumexp(scores) if query.logprobs and scores is not logits else log_total,
-            [(int(i) + self._first, float(raw[i])) for i in ops.top_k(logits, query.alternatives)]
-            if query.alternatives
-            else (),
+
+class Merger:
+    """Makes one answer of each rank's part. What is left to choose, the same operator chooses."""
+
+    def __init__(self, ops: Operators, vocab_size: int, forbidden: Ids) -> None:
+        self._ops = ops
+        self._whole = Shortlister(ops.device, slice(0, vocab_size), forbidden, MERGED_ROWS, True)
+        self._logits = ops.allocate_rows(MERGED_ROWS, vocab_size)
+        self._rows = self._logits.numpy()
+        self._captured = lru_cache(None)(self._capture)
+
+    def _capture(self, rows: int) -> Forward:
+        return self._ops.capture(
+            lambda: (self._ops.shortlist(self._logits[:rows], self._whole.choices),)
         )
 
-    def merge(self, parts: list[Part], query: Query) -> Candidates:
-        """On the shortlister of the whole vocabulary: the answer, given each rank's part."""
-        lists = [part for part in parts if isinstance(part, Shortlist)]
-        if not lists:
-            whole = torch.from_numpy(np.concatenate(parts)).to(self._ops.device)
-            return self.merge([self(whole, query)], query)
-        ranked = sorted(
-            (-score, id, logit)
-            for part in lists
-            for id, score, logit in zip(part.ids, part.scores, part.logits, strict=True)
-        )[: query.top_k or None]
-        if query.temperature and len(ranked) > 1:
-            negated, ids, _ = zip(*ranked, strict=True)
-            scores = torch.from_numpy(-np.array(negated, np.float32))
-            drawn = self._ops.draw(scores, np.array(ids), query.temperature, query.top_p, query.key)
-            ranked = [ranked[drawn]]
-        log_total = score_total = 0.0
-        if query.logprobs:
-            log_total = float(reduce(np.logaddexp, (part.log_total for part in lists)))
-        if query.logprobs and not query.penalize_logprobs:
-            score_total = float(reduce(np.logaddexp, (part.score_total for part in lists)))
-        others = sorted(
-            (pair for part in lists for pair in part.alternatives), key=lambda pair: -pair[1]
-        )
-        return Candidates(
-            [id for _, id, _ in ranked],
-            [-negated - score_total for negated, _, _ in ranked],
-            [logit - log_total for _, _, logit in ranked],
-            [(id, logit - log_total) for id, logit in others[: query.alternatives]],
-        )
+    def __call__(self, queries: list[Query], parts_by_rank: list[list[Part]]) -> list[Candidates]:
+        by_query = list(zip(*parts_by_rank, strict=True))
+        merged: list[Shortlist] = []
+        for first in range(0, len(queries), MERGED_ROWS):
+            merged += self._merge(
+                queries[first : first + MERGED_ROWS], by_query[first : first + MERGED_ROWS]
+            )
+        return list(map(_candidates, queries, merged))
+
+    def _merge(self, queries: list[Query], by_query: list[tuple[Part, ...]]) -> list[Shortlist]:
+        merged: dict[int, Shortlist] = {}
+        undecided: dict[int, Query] = {}
+        for index, (query, parts) in enumerate(zip(queries, by_query, strict=True)):
+            lists = [part for part in parts if isinstance(part, Shortlist)]
+            if not lists:
+                np.concatenate(parts, out=self._rows[len(undecided)])
+                undecided[index] = query
+                continue
+            merged[index] = joined = _join(lists, query)
+            if query.temperature and len(joined.entries) > 1:
+                ids, scores, _ = np.array(joined.entries).T
+                row = self._rows[len(undecided)]
+                row[1:], row[0] = (
+                    -np.inf,
+                    np.finfo(np.float32).min,
+                )  # which shows the row to be sound
+                row[ids.astype(int)] = scores
+                undecided[index] = Query(
+                    temperature=query.temperature, top_p=query.top_p, key=query.key
+                )
+        if undecided:
+            self._whole.stage(asked := list(undecided.values()), len(asked))
+            chosen = self._whole.collect(asked, self._logits, self._captured(len(asked))()[0])
+            for index, choice in zip(undecided, chosen, strict=True):
+                assert isinstance(choice, Shortlist)
+                if index in merged:
+                    drawn = [
+                        entry for entry in merged[index].entries if entry[0] == choice.entries[0][0]
+                    ]
+                    choice = merged[index]._replace(entries=drawn)
+                merged[index] = choice
+        return [merged[index] for index in range(len(queries))]
+
+
+def _best_first(entry: list[float]) -> tuple[float, float]:
+    return -entry[1], entry[0]
+
+
+def _join(lists: list[Shortlist], query: Query) -> Shortlist:
+    if len(lists) == 1:
+        return lists[0]
+    return Shortlist(
+        sorted((entry for part in lists for entry in part.entries), key=_best_first)[
+            : query.top_k or None
+        ],
+        float(reduce(np.logaddexp, (part.log_total for part in lists))) if query.logprobs else 0,
+        float(reduce(np.logaddexp, (part.score_total for part in lists))) if query.logprobs else 0,
+        sorted((pair for part in lists for pair in part.alternatives), key=lambda pair: -pair[1]),
+    )
+
+
+def _candidates(query: Query, listed: Shortlist) -> Candidates:
+    entries = sorted(listed.entries, key=_best_first)
+    score_total = 0 if query.penalize_logprobs else listed.score_total
+    return Candidates(
+        [int(id) for id, _, _ in entries],
+        [score - score_total for _, score, _ in entries],
+        [logit - listed.log_total for _, _, logit in entries],
+        [(id, logit - listed.log_total) for id, logit in listed.alternatives[: query.alternatives]],
+    )

@@ -2,12 +2,12 @@
 
 from torch import Tensor
 
-from mpengine.kernels.interface import Activation
+from mpengine.kernels.interface import Activation, Norm
 from mpengine.mpu.group import Group
 
 
 class ColumnParallelLinear:
-    """Yᵢ = activation(X Aᵢ + bᵢ) with A = [A₁ … Aₚ]. Each rank keeps its own columns of Y."""
+    """Yᵢ = activation(norm(X) Aᵢ + bᵢ) with A = [A₁ … Aₚ]. A rank keeps its own columns of Y."""
 
     def __init__(
         self, group: Group, weight: Tensor, bias: Tensor, activation: Activation = "none"
@@ -15,8 +15,8 @@ class ColumnParallelLinear:
         self._ops, self._activation = group.ops, activation
         self._matrix = group.ops.pack(weight, bias)
 
-    def __call__(self, x: Tensor) -> Tensor:
-        return self._ops.linear(x, self._matrix, self._activation)
+    def __call__(self, x: Tensor, norm: Norm) -> Tensor:
+        return self._ops.linear(x, self._matrix, self._activation, norm=norm)
 
 
 class RowParallelLinear:

@@ -18,28 +18,27 @@ from mpengine.decoding.drafting import Drafting
 from mpengine.decoding.job import Job
 from mpengine.errors import EngineError, InputError
 from mpengine.kernels.cpu.jit import CompileNotice
-from mpengine.kernels.cpu.target import IS_SUPPORTED
 from mpengine.kernels.interface import BLOCK_TOKENS
 from mpengine.model.config import ModelConfig
-from mpengine.model.plan import NO_IDS, Limits, Plan, Query, Segment
-from mpengine.model.shortlist import Shortlister
+from mpengine.model.plan import Limits, Plan, Query, Segment
+from mpengine.model.shortlist import MERGED_ROWS, Merger
 from mpengine.mpu.launch import LOOPBACK
 from mpengine.mpu.world import World
 from mpengine.options import EngineOptions
-from mpengine.runtime.rank import Rank, Setup
+from mpengine.runtime.rank import Rank
 from mpengine.runtime.replica import Crew, Replica
+from mpengine.runtime.setup import Setup, choose_back_end, cpu_operators, wants_draft
 from mpengine.text.families import check_fit, load_tokenizer
 
 _STEP_TOKENS = 256  # enough to keep the cores busy, and few enough to stay in their caches
 _LEAST_WINDOWS = 16  # in a default cache, so that beams fit whatever the batch size
-LEAST_DRAFT_WEIGHTS = 20_000_000
 _SLOW_LOAD_WEIGHTS = 300_000_000
 
 
 class Cluster:
     def __init__(self, world: World, options: EngineOptions) -> None:
         """Checks all that can be checked without the other ranks or the weights' values."""
-        self._world, self._options = world, options
+        self._world, self.options = world, options
         checkpoint = open_checkpoint(options.model, options.num_attention_heads)
         self.config, self.defaults = checkpoint.config, checkpoint.generation_defaults
         self.group_size = _group_size(world.size, options.model_parallel, self.config)
@@ -56,36 +55,37 @@ class Cluster:
         self._torch_threads = torch.get_num_threads()
 
     def start(self) -> None:
-        world, options, size = self._world, self._options, self.group_size
+        world, size, places = self._world, self.group_size, self._everyone.call("describe")
+        self.options = options = choose_back_end(self.options, places)
         forbidden = np.array(self.tokenizer.forbidden_ids(self.config.vocab_size), np.int64)
-        with_draft = _wants_draft(options, self.config)
-        setup = Setup(
-            options, self.limits, forbidden, size, with_draft, self._everyone.call("describe")
-        )
+        with_draft = wants_draft(options, self.config)
+        setup = Setup(options, self.limits, forbidden, size, with_draft, places)
         world.on_failure.append(self._abort)
         with event.install_listener("numba:compile", CompileNotice()):
             with _loading_bar(self.config) as self._local.on_read:
                 segments = self._everyone.call_each("load", lambda rank: (rank, setup))
-            merger = Shortlister(
-                self._local.group.ops, slice(0, self.config.vocab_size), forbidden, True
-            )
             for first in range(0, world.size, size):
                 crew = Crew(world, self._local, range(first, first + size))
                 if size > 1 and not all(crew.call("attach", segments[first])):
                     self._connect(crew)
                 crew.call("calibrate")
+                merger = Merger(
+                    cpu_operators("fp32", torch.get_num_threads(), MERGED_ROWS),
+                    self.config.vocab_size,
+                    forbidden,
+                )
                 drafting = Drafting(options.speculate, with_draft)
                 self.replicas.append(
                     Replica(crew, merger, self.limits, options.batch_size, drafting)
                 )
             # Compile or load every kernel now, so that no request's time includes it.
-            query = Query(banned=NO_IDS, top_k=2, temperature=1.0, logprobs=True)
+            query = Query(top_k=2, temperature=1.0, logprobs=True)
             for replica, is_draft in product(self.replicas, {False, with_draft}):
                 replica.execute(Plan([], [Segment([0], 0, [0], [query], False)], is_draft))
 
     def _connect(self, crew: Crew) -> None:
         """Have the ranks meet for torch.distributed, at a store of their own."""
-        addresses, options = self._world.addresses, self._options
+        addresses, options = self._world.addresses, self.options
         backend = options.distributed_backend if options.device == "cuda" else "gloo"
         # Our own socket, because the store's would listen on every interface.
         server = socket.create_server((LOOPBACK if addresses[0] == LOOPBACK else "", 0))
@@ -131,13 +131,6 @@ def _group_size(processes: int, model_parallel: int | None, config: ModelConfig)
     if size > config.heads:
         raise InputError(f"{size} ranks are more than the model's {config.heads} attention heads")
     return size
-
-
-def _wants_draft(options: EngineOptions, config: ModelConfig) -> bool:
-    """A 4-bit copy gains only against 16 bits or more, on weights too big for the CPU's cache."""
-    is_tuned = options.device == "cpu" and options.kernels == "tuned" and IS_SUPPORTED
-    fits = LEAST_DRAFT_WEIGHTS <= config.weight_count <= options.draft_memory * 2**20 / 0.5625
-    return options.speculate and is_tuned and fits and options.precision in ("fp32", "fp16")
 
 
 def _limits(options: EngineOptions, config: ModelConfig) -> Limits:

@@ -1,41 +1,18 @@
 """What one rank can be told to do. Rank 0 calls its own directly, and the others by link."""
 
-import os
-import socket
 from collections.abc import Callable
-from contextlib import suppress
 from datetime import timedelta
-from pathlib import Path
-from typing import NamedTuple
 
-import torch
 import torch.distributed as dist
 from torch import Tensor
 
 from mpengine.checkpoint import open_checkpoint
 from mpengine.errors import InputError
-from mpengine.kernels.cpu.target import IS_SUPPORTED
-from mpengine.kernels.interface import Ids, Operators
-from mpengine.kernels.reference import TorchOperators
-from mpengine.model.plan import Limits, Plan
+from mpengine.model.plan import Plan
 from mpengine.model.step import Reply, Step
 from mpengine.mpu.group import Group, SegmentName
 from mpengine.mpu.link import Watchdog
-from mpengine.options import EngineOptions
-
-
-class Place(NamedTuple):
-    host: str
-    cores: frozenset[int]
-
-
-class Setup(NamedTuple):
-    options: EngineOptions
-    limits: Limits
-    forbidden: Ids
-    group_size: int
-    with_draft: bool
-    places: list[Place]  # of all ranks
+from mpengine.runtime.setup import Place, Setup, describe_host, operators_for
 
 
 class Rank:
@@ -47,15 +24,13 @@ class Rank:
         self.on_read: Callable[[], None] = lambda: None
 
     def describe(self) -> Place:
-        has_affinity = hasattr(os, "sched_getaffinity")
-        cores = os.sched_getaffinity(0) if has_affinity else range(os.cpu_count() or 1)
-        return Place(socket.gethostname(), frozenset(cores))
+        return describe_host()
 
     def load(self, rank: int, setup: Setup) -> SegmentName | None:
         """Read this rank's slice. No rank waits for another here, so each can fail on its own."""
         options, self._watchdog.timeout = setup.options, setup.options.timeout
         checkpoint = open_checkpoint(options.model, options.num_attention_heads)
-        self.group = Group(_operators(rank, setup), rank % setup.group_size, setup.group_size)
+        self.group = Group(operators_for(rank, setup), rank % setup.group_size, setup.group_size)
 
         def read(name: str, part: slice) -> Tensor:
             self.on_read()
@@ -91,37 +66,3 @@ class Rank:
         if hasattr(self, "group"):
             self.group.close()
             del self.group
-
-
-def _operators(rank: int, setup: Setup) -> Operators:
-    options, place = setup.options, setup.places[rank]
-    neighbours = [r for r, other in enumerate(setup.places) if other.host == place.host]
-    rivals = sum(bool(setup.places[r].cores & place.cores) for r in neighbours)
-    cores = min(len(place.cores) // rivals, _core_quota() // len(neighbours))
-    threads = min(options.threads or max(1, cores), len(place.cores))
-    torch.set_num_threads(threads)
-
-    if options.device == "cuda":
-        if not (gpus := torch.cuda.device_count()):
-            raise InputError("device is cuda, but torch finds no GPU")
-        if len(neighbours) > gpus and options.distributed_backend == "nccl":
-            raise InputError(
-                f"{len(neighbours)} ranks on a host with {gpus} GPU(s): "
-                "NCCL needs one each, and --distributed-backend gloo lets them share"
-            )
-        return TorchOperators(
-            options.precision, torch.device("cuda", neighbours.index(rank) % gpus)
-        )
-    if options.kernels == "torch" or not IS_SUPPORTED:
-        return TorchOperators(options.precision, torch.device("cpu"))
-    from mpengine.kernels.cpu.operators import CpuOperators
-
-    return CpuOperators(options.precision, threads, setup.limits.step_tokens, setup.with_draft)
-
-
-def _core_quota() -> int:
-    """A container may see all of its host's cores, and be allowed the time of a few."""
-    with suppress(OSError, ValueError):
-        quota, period = map(int, Path("/sys/fs/cgroup/cpu.max").read_text().split())
-        return -(-quota // period)
-    return 1 << 16

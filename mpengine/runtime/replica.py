@@ -9,7 +9,7 @@ from mpengine.decoding.job import Job
 from mpengine.decoding.scheduler import Scheduler
 from mpengine.errors import EngineError, InputError
 from mpengine.model.plan import NO_HIDDEN, Limits, Outcome, Plan
-from mpengine.model.shortlist import Shortlister
+from mpengine.model.shortlist import Merger
 from mpengine.model.step import Reply
 from mpengine.mpu.world import World
 from mpengine.runtime.rank import Rank
@@ -53,7 +53,7 @@ class Replica:
     """Steps run on a thread of their own, where Ctrl-C cannot land in the middle of one."""
 
     def __init__(
-        self, crew: Crew, merger: Shortlister, limits: Limits, batch_size: int, drafting: Drafting
+        self, crew: Crew, merger: Merger, limits: Limits, batch_size: int, drafting: Drafting
     ) -> None:
         self._crew, self._merger = crew, merger
         self.scheduler = Scheduler(self.execute, limits, batch_size, drafting)
@@ -64,13 +64,11 @@ class Replica:
 
     def execute(self, plan: Plan) -> list[Outcome]:
         replies: list[Reply] = self._crew.call("step", plan)
-        parts, hidden = (
-            zip(*(reply.parts for reply in replies), strict=True),
-            iter(replies[0].hidden),
-        )
+        answers = iter(self._merger(plan.queries(), [reply.parts for reply in replies]))
+        hidden = iter(replies[0].hidden)
         return [
             Outcome(
-                [self._merger.merge(list(next(parts)), query) for query in segment.queries],
+                [next(answers) for _ in segment.queries],
                 next(hidden) if segment.wants_hidden else NO_HIDDEN,
             )
             for segment in plan.segments

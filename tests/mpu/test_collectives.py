@@ -28,7 +28,7 @@ def test_a_token_costs_two_sums_a_layer_and_one_message_each_way(tiny, monkeypat
         sent, replies = record(monkeypatch, Link, "send"), record(monkeypatch, Link, "receive")
         engine.generate([[4, 5]], PARAMS)
         assert (len(sums), len(sent), len(replies)) == (50 * SUMS_A_STEP, 50, 50)
-        assert max(len(part.ids) for reply in replies for part in reply.parts) == 5
+        assert max(len(part.entries) for reply in replies for part in reply.parts) == 5
 
 
 def test_ranks_on_one_host_sum_through_shared_memory(exact_pair, monkeypatch):

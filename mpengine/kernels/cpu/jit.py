@@ -14,6 +14,7 @@ from numba.core import event
 Floats: TypeAlias = Annotated[Any, types.CPointer(types.float32)]
 Halves: TypeAlias = Annotated[Any, types.CPointer(types.uint16)]
 Bytes: TypeAlias = Annotated[Any, types.CPointer(types.uint8)]
+Indices: TypeAlias = Annotated[Any, types.CPointer(types.int32)]
 Integers: TypeAlias = Annotated[Any, types.CPointer(types.int64)]
 
 # Sums may be reordered into vectors. Infinities and NaN keep their meaning.

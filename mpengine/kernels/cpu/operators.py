@@ -4,7 +4,6 @@ from collections.abc import Callable
 from functools import cache, partial
 
 import numba
-import numpy as np
 import torch
 from torch import Tensor
 
@@ -23,17 +22,19 @@ from mpengine.kernels.cpu.formats import (
 )
 from mpengine.kernels.cpu.jit import Kernel
 from mpengine.kernels.cpu.memory import Arena, Scratch, round_up
+from mpengine.kernels.cpu.selection import BUCKETS
 from mpengine.kernels.cpu.shared_sum import shared_sum
 from mpengine.kernels.cpu.tape import Tape
 from mpengine.kernels.cpu.target import PREFERS_BF16
 from mpengine.kernels.cpu.weights import DTYPES, Panels, ScreenedTable, make_screen, pack
 from mpengine.kernels.interface import (
     BLOCK_TOKENS,
+    LIST_WIDTH,
     Activation,
     Batch,
-    Flags,
+    Choices,
     Forward,
-    Ids,
+    Norm,
     Precision,
 )
 
@@ -41,7 +42,6 @@ _LAYER_FORMATS = {"fp32": FP32, "fp16": BF16 if PREFERS_BF16 else FP16, "int8": 
 _SCREEN_FORMATS = {"fp16": INT8, "int8": INT4, "int4": INT4}
 _EXACT_LOGITS = {INT8: 64, INT4: 256}  # the least in each row, by the screen's format
 SCREENED_WEIGHTS = 4_000_000  # a smaller head is read faster whole
-_ALL_ALLOWED = np.empty(0, bool)
 
 
 @cache
@@ -49,15 +49,10 @@ def _kernel(make: Callable[[int], Kernel], format: int) -> Kernel:
     return make(format)
 
 
-def _spare_row(size: int) -> sampling.Row:
-    """Well apart from any other array: near one, a compiled loop would sum in another order."""
-    return np.empty(size + 256, np.float32)[128:-128]
-
-
 class CpuOperators:
     """A row's result never depends on the other rows, nor on the number of threads."""
 
-    device = torch.device("cpu")
+    device, wants_buckets = torch.device("cpu"), False
 
     def __init__(
         self, precision: Precision, threads: int, most_rows: int, with_draft: bool = False
@@ -69,7 +64,7 @@ class CpuOperators:
         self._arena = Arena()
         self._scratch = Scratch(self._arena, most_rows)
         self._tape, self._is_draft = Tape(self._threads), False
-        self._attention_scratch = cache(self._arena.zeros)  # one tensor for each shape
+        self._workspace = cache(self._arena.zeros)  # one tensor for each shape
 
     def pack(self, weight: Tensor, bias: Tensor | None) -> Panels:
         return pack(self._arena, weight, bias, _LAYER_FORMATS[self._precision], self._draft_format)
@@ -90,7 +85,10 @@ class CpuOperators:
         shape = (layers, blocks, heads, 2, BLOCK_TOKENS, round_up(head_size, LANES))
         return self._arena.zeros(*shape, dtype=DTYPES[self._format])
 
-    def capture(self, forward: Forward, is_draft: bool = False) -> Forward:
+    def allocate_rows(self, rows: int, width: int) -> Tensor:
+        return self._arena.zeros(rows, round_up(width, PANEL))[:, :width]
+
+    def capture(self, forward: Forward, is_draft: bool = False, is_static: bool = False) -> Forward:
         tape = Tape(self._threads)
         self._tape, self._is_draft = tape, is_draft
         # Aliases, so that the buffers go back to the scratch for other recordings to share.
@@ -120,8 +118,10 @@ class CpuOperators:
         added = (residual, residual is not None)
         return self._by_rows(rowwise.embed, len(ids), width, ids, *source, first_id, count, *added)
 
-    def norm(self, x: Tensor, gain: Tensor, bias: Tensor, epsilon: float) -> Tensor:
-        return self._by_rows(rowwise.norm, len(x), x.shape[1], x, gain, bias, float(epsilon))
+    def norm(self, x: Tensor, norm: Norm) -> Tensor:
+        return self._by_rows(
+            rowwise.norm, len(x), x.shape[1], x, norm.gain, norm.bias, float(norm.epsilon)
+        )
 
     def take(self, x: Tensor, rows: Tensor) -> Tensor:
         return self._by_rows(rowwise.take, len(rows), x.shape[1], x, rows)
@@ -132,8 +132,9 @@ class CpuOperators:
         matrix: Panels,
         activation: Activation = "none",
         residual: Tensor | None = None,
+        norm: Norm | None = None,
     ) -> Tensor:
-        matrix = (self._is_draft and matrix.draft) or matrix
+        matrix, x = (self._is_draft and matrix.draft) or matrix, self.norm(x, norm) if norm else x
         (count, width), (panels, steps, _), format = x.shape, matrix.weights.shape, matrix.format
         if format not in (FP32, FP16):
             rounding = (
@@ -163,20 +164,18 @@ class CpuOperators:
         features = self._scratch.lend(count, kept.inputs)
         small = self._by_rows(head.split_channels, count, width, x, channels, mean, features)
         logits = self.linear(small, rest, residual=self.linear(features, kept))
-        exact = _EXACT_LOGITS[rest.format]
-        scratch = self._scratch.lend(count, sampling.BUCKETS)
-        self._tape.add(head.refine_best, count, logits, size, x, width, table.exact, exact, scratch)
+        tasks, scratch = self._row_tasks(count, size)
+        exact = (table.exact, _EXACT_LOGITS[rest.format])
+        self._tape.add(
+            head.refine_best, tasks, tasks, count, logits, size, x, width, *exact, scratch
+        )
         return logits
 
-    def exact_logits(self, table: Panels | ScreenedTable) -> int:
-        return (
-            _EXACT_LOGITS[_SCREEN_FORMATS[self._precision]]
-            if isinstance(table, ScreenedTable)
-            else 0
+    def _row_tasks(self, rows: int, size: int) -> tuple[int, Tensor]:
+        """For work on whole rows of logits: how many tasks, and three spare rows for each."""
+        return min(rows, self._threads), self._workspace(
+            self._threads, 3, round_up(size, PANEL) + BUCKETS
         )
-
-    def refine(self, logits: Tensor, x: Tensor, table: ScreenedTable, ids: Ids) -> None:
-        head.refine(logits.numpy(), x.numpy(), table.exact.data_ptr(), ids)
 
     def attend(self, qkv: Tensor, cache: Tensor, batch: Batch, scale: float) -> Tensor:
         count, heads, window_blocks = len(qkv), cache.shape[1], batch.blocks.shape[1]
@@ -186,7 +185,7 @@ class CpuOperators:
         self._tape.add(_kernel(attention.store, self._format), heads, *inputs, *places)
         parts = min(count, -(-4 * self._threads // heads))
         stride = window_blocks * BLOCK_TOKENS + cache.shape[-1] + LANES
-        scratch = self._attention_scratch(heads * parts, TILE_ROWS + 1, stride)
+        scratch = self._workspace(heads * parts, TILE_ROWS + 1, stride)
         out = self._scratch.lend(count, heads * head_size)
         self._tape.add(
             _kernel(attention.attend, self._format),
@@ -207,32 +206,22 @@ class CpuOperators:
         """Sum x in place over the ranks that share `segment`."""
         self._tape.add(shared_sum, 1, x, len(x) * x.stride(0), segment, rank, ranks)
 
-    def penalize(
+    def shortlist(
         self,
         logits: Tensor,
-        repeated: Ids,
-        penalty: float,
-        banned: Ids,
-        allowed: Flags | None = None,
+        choices: Choices,
+        head: tuple[Tensor, Panels | ScreenedTable] | None = None,
     ) -> Tensor:
-        scores = _spare_row(len(logits))
-        sampling.penalize(
-            logits.numpy(),
-            repeated,
-            float(penalty),
-            banned,
-            _ALL_ALLOWED if allowed is None else allowed,
-            scores,
+        (count, size), (x, table) = logits.shape, head or (logits, None)
+        lists, (tasks, scratch) = (
+            self._scratch.lend(count, LIST_WIDTH),
+            self._row_tasks(count, size),
         )
-        return torch.from_numpy(scores)
-
-    def logsumexp(self, scores: Tensor) -> float:
-        return sampling.logsumexp(scores.numpy(), _spare_row(len(scores)))
-
-    def top_k(self, scores: Tensor, k: int) -> Ids:
-        best = np.empty(min(k, len(scores)), np.int64)
-        return best[: sampling.top_k(scores.numpy(), best, np.empty(sampling.BUCKETS, np.float32))]
-
-    def draw(self, scores: Tensor, ids: Ids, temperature: float, top_p: float, key: int) -> int:
-        weights = _spare_row(len(scores))
-        return sampling.draw(scores.numpy(), ids, 1 / temperature, float(top_p), key, weights)
+        exact: tuple[Tensor | None, int] = None, 0
+        if isinstance(table, ScreenedTable) and table.screen:
+            exact = table.exact, _EXACT_LOGITS[table.screen.rest.format]
+        self._tape.add(
+            sampling.shortlist, tasks, tasks, count, size, logits, choices.first_id,
+            choices.settings, choices.edits, lists, scratch, x, x.shape[1], *exact,
+        )  # fmt: skip
+        return lists

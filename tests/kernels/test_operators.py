@@ -1,35 +1,50 @@
-"""Each Numba kernel against the torch operator of the same name."""
+"""Each kernel against the torch operator of the same name.
 
+MPENGINE_TEST_KERNELS=triton runs these on the Triton kernels: on a GPU, or else interpreted.
+"""
+
+import os
 import random
-import sys
+from contextlib import nullcontext
 
 import numpy as np
 import pytest
 import torch
 
 from mpengine.kernels.cpu.operators import CpuOperators
-from mpengine.kernels.cpu.target import HAS_AVX512
-from mpengine.kernels.interface import BLOCK_TOKENS, Batch
+from mpengine.kernels.interface import BLOCK_TOKENS, LIST_HEAD, Batch, Choices, Norm, Span
 from mpengine.kernels.reference import ACTIVATIONS, TorchOperators
-from tests.support import ROOT, environment, run
 
-TOLERANCE = {"fp32": 2e-5, "fp16": 2e-2, "int8": 5e-2, "int4": 5e-2}
+IS_TRITON = os.environ.get("MPENGINE_TEST_KERNELS") == "triton"
+DEVICE = torch.device("cuda" if IS_TRITON and torch.cuda.is_available() else "cpu")
+TOLERANCE = {"fp32": 2e-5, "fp16": 2e-2, "int8": 5e-2} | ({} if IS_TRITON else {"int4": 5e-2})
 precisions = pytest.mark.parametrize("precision", TOLERANCE)
+numba_only = pytest.mark.skipif(IS_TRITON, reason="a promise of the CPU's kernels")
+
+
+@pytest.fixture(autouse=True)
+def tensors_on_the_device():
+    with DEVICE if DEVICE.type == "cuda" else nullcontext():
+        yield
 
 
 def back_ends(precision, threads=2):
-    return CpuOperators(precision, threads, 128), TorchOperators(precision, torch.device("cpu"))
+    if IS_TRITON:
+        from mpengine.kernels.cuda.operators import TritonOperators
+
+        return TritonOperators(precision, DEVICE), TorchOperators(precision, DEVICE)
+    return CpuOperators(precision, threads, 128), TorchOperators(precision, DEVICE)
 
 
 def rows_of(ops, x):
-    """x as an activation, by way of a table, since each back end has its own layout."""
-    table, ids = ops.pack_table(x), torch.arange(len(x))
-    return lambda: ops.embed(ids, table, 0, None)
+    """x in the back end's own layout."""
+    rows = ops.allocate_rows(*x.shape).copy_(x)
+    return lambda: rows
 
 
 def compute(ops, forward):
     [result] = ops.capture(lambda: (forward(),))()
-    return result.clone()
+    return result.cpu().clone()
 
 
 def assert_agree(build, precision):
@@ -53,9 +68,11 @@ def test_linear_agrees_at_ragged_shapes(precision, activation):
                 torch.randint(-7, 8, (n, k)).index_fill(1, torch.arange(0, k, 32), -8) / 4 / k**0.5
             )
 
-        def build(ops, x=x, weight=weight, bias=bias, residual=residual):
+        norm = Norm(torch.rand(k), torch.randn(k) / 4, 1e-5) if rows % 2 else None
+
+        def build(ops, x=x, weight=weight, bias=bias, residual=residual, norm=norm):
             inputs, added, matrix = rows_of(ops, x), rows_of(ops, residual), ops.pack(weight, bias)
-            return lambda: ops.linear(inputs(), matrix, activation, added())
+            return lambda: ops.linear(inputs(), matrix, activation, added(), norm)
 
         assert_agree(build, precision)
 
@@ -71,6 +88,7 @@ def test_activations_hold_at_extremes(activation):
     assert_agree(build, "fp32")
 
 
+@numba_only
 @precisions
 def test_a_rows_product_does_not_depend_on_other_rows_or_threads(precision):
     torch.manual_seed(0)
@@ -95,7 +113,7 @@ def test_embed_norm_and_take_agree(precision):
     def build(ops):
         packed, added = ops.pack_table(table), rows_of(ops, table[:19])
         return lambda: ops.take(
-            ops.norm(ops.embed(ids, packed, 20, added()), gain, bias, 1e-5), chosen
+            ops.norm(ops.embed(ids, packed, 20, added()), Norm(gain, bias, 1e-5)), chosen
         )
 
     assert_agree(build, precision)
@@ -107,20 +125,26 @@ def test_attention_agrees_over_scattered_blocks_and_chunks(precision, heads, hea
     torch.manual_seed(0)
     blocks, lengths = torch.randperm(9).view(3, 3), [0, 0, 0]
     caches = {ops: ops.allocate_cache(1, 9, heads, head_size)[0] for ops in back_ends(precision)}
-    for counts in [(1, 40, 7), (1, 1, 25), (BLOCK_TOKENS, 3, 1), (1, 52, 1)]:
+    for counts in [(1, 40, 7), (1, 1, 25), (BLOCK_TOKENS, 3, 1), (1, 45, 1), (1, 1, 1), (3, 2, 1)]:
         positions = torch.cat(
             [torch.arange(n, n + c) for n, c in zip(lengths, counts, strict=True)]
         )
         sequences = torch.arange(3).repeat_interleave(torch.tensor(counts))
-        batch = Batch(positions, positions, sequences, blocks, positions[:0])
         lengths = [n + c for n, c in zip(lengths, counts, strict=True)]
+        spans = [Span(slice(sum(counts[:i]), sum(counts[: i + 1])), lengths[i]) for i in range(3)]
+        batch = Batch(
+            positions, positions, sequences, blocks, positions[:0], spans, 256 * (sum(counts) < 9)
+        )
         qkv, results = torch.randn(len(positions), 3 * heads * head_size), []
         for ops, cache in caches.items():
             inputs = rows_of(ops, qkv)
             results.append(compute(ops, lambda: ops.attend(inputs(), cache, batch, 0.3)))  # noqa: B023
-        torch.testing.assert_close(*results, atol=2e-5, rtol=1e-4)
+        torch.testing.assert_close(
+            *results, atol=2e-5 if DEVICE.type == "cpu" else TOLERANCE[precision], rtol=1e-4
+        )
 
 
+@numba_only
 @pytest.mark.parametrize("precision", ["fp16", "int8"])
 def test_a_screened_head_finds_the_outliers_and_is_exact_at_the_top(precision):
     torch.manual_seed(0)
@@ -132,46 +156,60 @@ def test_a_screened_head_finds_the_outliers_and_is_exact_at_the_top(precision):
     ops.calibrate(head, x[7:])
     logits, exact = (
         compute(ops, lambda: ops.logits(inputs(), head)),
-        x[:7].half().float() @ table.half().float().T,
+        x[:7] @ table.half().float().T,
     )
     best = exact.topk(40).indices
     torch.testing.assert_close(logits.gather(1, best), exact.gather(1, best), atol=1e-3, rtol=0)
     assert 0 < (logits - exact).std() < {"fp16": 0.03, "int8": 0.2}[precision]
 
 
-def test_sampling_operators_agree():
-    tuned, reference = back_ends("fp32")
-    rng = np.random.default_rng(0)
-    for case in range(300):
-        size = int(rng.choice([1, 2, 63, 64, 200, 5000]))
-        logits = torch.from_numpy(
-            rng.normal(-100, rng.choice([0.1, 3, 30]), size).astype(np.float32)
+@pytest.mark.parametrize("size", [1, 2, 63, 200, 5000])
+def test_shortlists_agree(size):
+    rng, rows = np.random.default_rng(size), 30 if IS_TRITON else 120
+    logits = rng.normal(-100, rng.choice([0.1, 3, 30], (rows, 1)), (rows, size))
+    logits[::5] = logits[::5].round()  # many ties
+    logits[7] = np.nan
+    edits = rng.choice(3, (4, size), p=[0.6, 0.1, 0.3]) * [[0], [1], [1], [0]] + [
+        [0],
+        [0],
+        [0],
+        [2],
+    ]
+    settings = []
+    for row in range(rows):
+        sharpness, totals = rng.choice([0, 0.25, 1, 20]), row % 2
+        top_k = rng.choice([0, 0, 3, 40, 3000] if sharpness else [1, 3, 40, 1024])
+        top_p = rng.choice([1e-4, 0.49, 0.9, 1])
+        settings.append(
+            [
+                row % 4,
+                top_k,
+                rng.integers(2**53),
+                1.3,
+                sharpness,
+                top_p,
+                totals,
+                row % 8 == 1 and row % 5 > 0,
+            ]
         )
-        logits = logits.round() if case % 5 == 0 else logits  # many ties
-        edits = (
-            rng.integers(0, size, 9),
-            1.3,
-            rng.integers(0, size, case % 4),
-            rng.random(size) < 0.7 if case % 3 else None,
-        )
-        scores = reference.penalize(logits, *edits)
-        torch.testing.assert_close(tuned.penalize(logits, *edits), scores)
-        assert tuned.logsumexp(scores) == pytest.approx(reference.logsumexp(scores), abs=1e-4)
-        k = int(rng.choice([1, 3, 40, 9999]))
-        assert sorted(tuned.top_k(scores, k)) == sorted(reference.top_k(scores, k))
-        draw = (
-            scores,
-            np.arange(size) + 7,
-            rng.choice([0.05, 1, 4]),
-            rng.choice([1e-4, 0.49, 0.9, 1]),
-            case,
-        )
-        assert tuned.draw(*draw) == reference.draw(*draw)
-
-
-@pytest.mark.skipif(not HAS_AVX512, reason="the other tests already run without AVX-512")
-def test_the_kernels_agree_when_compiled_for_avx2():
-    avx2 = environment(NUMBA_CPU_NAME="haswell", NUMBA_CPU_FEATURES="+avx,+avx2,+f16c,+fma")
-    done = run([sys.executable, "-m", "pytest", "-q", __file__], env=avx2, cwd=ROOT)
-    assert done.returncode == 0, done.stdout
-    assert "1 skipped" in done.stdout
+    choices, results = (
+        Choices(torch.tensor(np.array(settings, float)), torch.tensor(edits, dtype=torch.uint8), 7),
+        [],
+    )
+    for ops in back_ends("fp32"):
+        inputs = rows_of(ops, torch.tensor(logits))
+        results.append(compute(ops, lambda: ops.shortlist(inputs(), choices)))  # noqa: B023
+    for lists in zip(*results, strict=True):
+        count = int(lists[0][0])
+        assert count == lists[1][0]
+        entries = [
+            torch.tensor(sorted(row[LIST_HEAD:][: 3 * count].view(-1, 3).tolist()))
+            for row in lists
+            if count > 0
+        ]
+        if count >= 0:
+            torch.testing.assert_close(
+                lists[0][:LIST_HEAD], lists[1][:LIST_HEAD], atol=1e-4, rtol=1e-6
+            )
+        if count > 0:
+            torch.testing.assert_close(*entries, atol=1e-4, rtol=1e-6)

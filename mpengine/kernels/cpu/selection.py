@@ -1,0 +1,73 @@
+"""The best few of many scores, by vector passes alone."""
+
+import numpy as np
+from numpy import float32, int32
+
+from mpengine.kernels.cpu.elementary import maximum
+from mpengine.kernels.cpu.intrinsics import at, larger, pointer_to
+from mpengine.kernels.cpu.jit import Floats, Indices, helper
+
+BUCKETS = 1024
+_STRETCH = 32  # scores that one vector comparison can dismiss
+_LOWEST = float32(np.finfo(float32).min)
+
+
+@helper
+def _bar_for(scores: Floats, size: int, count: int, maxima: Floats) -> float32:
+    """A score that `count` scores reach, and not many more, found among buckets' maxima."""
+    if size < BUCKETS or count > BUCKETS:
+        return _LOWEST
+    for i in range(BUCKETS):
+        maxima[i] = scores[i]
+    for first in range(BUCKETS, size, BUCKETS):
+        stretch = at(scores, first)
+        for i in range(min(BUCKETS, size - first)):
+            maxima[i] = larger(maxima[i], stretch[i])
+    bar, step = _LOWEST, float32(16)
+    trial = maximum(maxima, BUCKETS) - step
+    for _ in range(9):  # bisection
+        reached = float32(0)
+        for i in range(BUCKETS):
+            reached += float32(maxima[i] >= trial)
+        step /= float32(2)
+        bar, trial = (trial, trial + step) if reached >= count else (bar, trial - step)
+    return larger(bar, _LOWEST)
+
+
+@helper
+def gather_best(scores: Floats, size: int, count: int, values: Floats, indices: Indices) -> int:
+    """Copy out, in order, finite scores that include the `count` best. Returns how many."""
+    bar, found = _bar_for(scores, size, count, values), 0
+    for first in range(0, size, _STRETCH):
+        if first + _STRETCH > size or maximum(at(scores, first), _STRETCH) >= bar:
+            for i in range(first, min(first + _STRETCH, size)):
+                values[found], indices[found] = scores[i], i
+                found += scores[i] >= bar
+    return found
+
+
+@helper
+def _ordinal(bits: int32) -> int32:
+    """A float's bits as an integer that sorts the same way, with both zeros alike."""
+    return int32(-(bits & 0x7FFFFFFF) if bits < 0 else bits)
+
+
+@helper
+def keep_best(values: Floats, indices: Indices, size: int, count: int) -> int:
+    """Keep exactly `count`, the earliest among equals."""
+    bits, low, high, above = pointer_to(values, int32), -(1 << 31), (1 << 31) - 1, 0
+    while high - low > 1:  # `count` values reach low; only `above` reach high
+        middle, reached = int32((low + high) >> 1), int32(0)
+        for i in range(size):
+            reached = int32(reached + (_ordinal(bits[i]) >= middle))
+        low, high, above = (
+            (middle, high, above) if reached >= count else (low, middle, int(reached))
+        )
+    kept, ties = 0, count - above
+    for i in range(size):
+        ordinal = _ordinal(bits[i])
+        if ordinal > low or (ordinal == low and ties > 0):
+            ties -= ordinal == low
+            bits[kept], indices[kept] = bits[i], indices[i]
+            kept += 1
+    return kept

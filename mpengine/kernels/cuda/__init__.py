@@ -1,0 +1,1 @@
+"""Triton kernels, and the CUDA graph that replays a decode step. They also run interpreted."""

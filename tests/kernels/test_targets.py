@@ -1,0 +1,36 @@
+"""The operator tests again, in processes that compile for other hardware."""
+
+import sys
+
+import pytest
+
+from mpengine.kernels.cpu.target import HAS_AVX512
+from tests.support import ROOT, environment, run
+
+
+def assert_passes(*tests, **variables):
+    done = run(
+        [sys.executable, "-m", "pytest", "-q", *tests], env=environment(**variables), cwd=ROOT
+    )
+    assert done.returncode == 0, done.stdout[-4000:]
+
+
+@pytest.mark.skipif(not HAS_AVX512, reason="the other tests already run without AVX-512")
+def test_the_numba_kernels_agree_when_compiled_for_avx2():
+    features = "+avx,+avx2,+f16c,+fma"
+    assert_passes(
+        "tests/kernels/test_operators.py", NUMBA_CPU_NAME="haswell", NUMBA_CPU_FEATURES=features
+    )
+
+
+def test_a_processor_without_avx2_falls_back_to_torch():
+    test = "tests/model/test_precisions.py::test_odd_shapes_quantize"
+    assert_passes(test, NUMBA_CPU_NAME="x86-64", NUMBA_CPU_FEATURES="")
+
+
+def test_the_triton_kernels_agree_when_interpreted():
+    pytest.importorskip("triton")
+    tests = "tests/kernels/test_operators.py", "tests/kernels/triton_steps.py"
+    assert_passes(
+        *tests, MPENGINE_TEST_KERNELS="triton", TRITON_INTERPRET="1", CUDA_VISIBLE_DEVICES=""
+    )

@@ -1,0 +1,49 @@
+import pytest
+
+from mpengine import Engine, InputError
+from mpengine.model.buckets import shape_of
+from mpengine.options import EngineOptions
+from mpengine.runtime.setup import Place, choose_back_end
+from tests.decoding.test_scheduler import mixed_jobs
+from tests.decoding.test_window import spy_on_plans
+from tests.support import save_model
+
+
+def test_a_file_of_mixed_lengths_and_searches_needs_few_graphs(tmp_path, monkeypatch):
+    save_model(tmp_path, n_positions=1024)
+    with Engine(tmp_path) as engine:
+        plans = spy_on_plans(engine, monkeypatch)
+        requests = [
+            engine.submit(prompt * (1 + i % 7), params)
+            for i, (prompt, params) in enumerate(mixed_jobs(200))
+        ]
+        assert all(request.results() for request in requests)
+    static = [(plan, shape) for plan in plans if (shape := shape_of(plan, True)).length]
+    assert len(static) > 0.7 * len(plans)
+    assert len({shape for _, shape in static}) <= 18
+    assert (
+        len({(len(plan.segments), max(s.start for s in plan.segments)) for plan, _ in static}) > 300
+    )
+    for plan, shape in static:
+        assert shape.rows / 2 < sum(len(segment.tokens) for segment in plan.segments) <= shape.rows
+        assert all(segment.start + len(segment.tokens) <= shape.length for segment in plan.segments)
+
+
+def back_end(ranks, gpus, **options):
+    chosen = choose_back_end(
+        EngineOptions(**options), [Place("host", frozenset([0]), gpus)] * ranks
+    )
+    return chosen.device, chosen.kernels
+
+
+def test_a_gpu_is_the_default_when_each_rank_has_one():
+    assert (
+        back_end(2, 2)
+        == back_end(2, 1, device="cuda", distributed_backend="gloo")
+        == ("cuda", "torch")
+    )
+    assert back_end(2, 1)[0] == back_end(1, 0)[0] == "cpu"
+    with pytest.raises(InputError, match="2 ranks on a host with 1 GPU"):
+        back_end(2, 1, device="cuda")
+    with pytest.raises(InputError, match="no GPU"):
+        back_end(1, 0, device="cuda")
