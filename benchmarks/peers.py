@@ -8,6 +8,7 @@ import resource
 import statistics
 import sys
 import time
+import timeit
 from concurrent.futures import ProcessPoolExecutor
 from importlib import import_module
 from importlib.metadata import version
@@ -37,7 +38,7 @@ ENGINES = {
     "int8": "mpengine:int8 mpengine:int8+plain llamacpp:Q8_0 openvino:int8 ctranslate2:int8",
     "int4": "mpengine:int4 mpengine:int4+plain llamacpp:Q4_K_M openvino:int4",
 }
-_SETTLE_SECONDS = 0.25  # for the last engine's threads to stop spinning
+_SETTLE_SECONDS = 0.15  # for the last engine's threads to stop spinning
 _runner: Any = None  # in each engine's own process
 
 
@@ -103,17 +104,19 @@ def _fidelity(rows: list[list[int]], reference: Path) -> dict[str, float]:
 
 
 def _bandwidth() -> float:
-    """Bytes a second that all cores read from memory, each from one stream."""
+    """Bytes a second that all cores read: the best of two reductions and a product."""
     import torch
 
-    block = torch.from_numpy(np.ones(1 << 28, np.float32))
+    from mpengine.kernels.cpu.operators import CpuOperators
+
     torch.set_num_threads(THREADS)
-    times = []
-    for _ in range(7):
-        start = time.perf_counter()
-        block.max()
-        times.append(time.perf_counter() - start)
-    return block.nbytes / min(times)
+    block, ops = (
+        torch.from_numpy(np.ones((1 << 16, 1 << 12), np.float32)),
+        CpuOperators("fp32", THREADS, 8),
+    )
+    row, matrix = ops.allocate_rows(1, block.shape[1]), ops.pack(block, None)
+    reads = [block.max, block.sum, ops.capture(lambda: (ops.linear(row, matrix),))]
+    return block.nbytes / min(timeit.timeit(read, number=1) for read in reads * 7)
 
 
 def _process() -> ProcessPoolExecutor:

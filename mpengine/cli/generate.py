@@ -1,5 +1,6 @@
 """`mpengine generate`: one prompt, a batch file, piped lines, or the terminal."""
 
+import gc
 import logging
 import sys
 from collections.abc import Sequence
@@ -66,6 +67,7 @@ def run(arguments: Sequence[str]) -> int:
         engine = stack.enter_context(Engine(**options.given()))
         shutdown.watch(engine.world)
         engine.settle(params)
+        gc.freeze()  # or each full collection would walk all of torch's objects
         if files.input_file:
             return batch.run(engine, params, original.fit_length)
 

@@ -1,5 +1,6 @@
 """`mpengine serve`."""
 
+import gc
 import logging
 import os
 import socket
@@ -59,6 +60,7 @@ def run(arguments: Sequence[str]) -> int:
         engine.world.on_failure.append(leave.start)
         host = f"[{options.host}]" if ":" in options.host else options.host
         _log.info("serving %s at http://%s:%d/", service.model, host, listener.getsockname()[1])
+        gc.freeze()
         server.run([listener])
         if engine.world.failure:
             raise EngineError(engine.world.failure)

@@ -74,8 +74,9 @@ class Drafting:
         if 1 not in self._seconds or self._rounds % (2 * _PROBE_ROUNDS) == 0:
             return Guesses([])
         most = min(most, MOST_GUESSES)
-        chances = [self._text_hits[min(lookup.matched + i, _LONGEST_MATCH)] for i in range(most)]
-        text_rate, from_text = self._best(chances if lookup.matched else [], 0)
+        matches = range(lookup.matched, lookup.matched + most) if lookup.matched else ()
+        chances = [self._text_hits[min(matched, _LONGEST_MATCH)] for matched in matches]
+        text_rate, from_text = self._best(chances, 0)
         if self._has_draft_model:
             model_rate, from_model = self._best([self._model_hits] * most, self._seconds.get(0, 0))
             if self._rounds % _PROBE_ROUNDS == 0:

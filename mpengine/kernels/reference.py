@@ -71,6 +71,9 @@ class TorchOperators:
         shape = (layers, blocks, BLOCK_TOKENS, heads, 2, head_size)
         return torch.empty(shape, dtype=self.dtype, device=self.device)
 
+    def copy_block(self, cache: Tensor, source: int, target: int) -> None:
+        cache[:, target] = cache[:, source]
+
     def allocate_rows(self, rows: int, width: int) -> Tensor:
         return torch.empty(rows, width, device=self.device)
 

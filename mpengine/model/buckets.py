@@ -15,6 +15,7 @@ class Shape(NamedTuple):
     rows: int
     outputs: int
     length: int = 0  # no sequence is longer; 0 if the step is not padded to a bucket
+    wants_hidden: bool = True  # of every row, not only the outputs
     is_draft: bool = False
 
 
@@ -25,6 +26,7 @@ def bucket(size: int) -> int:
 def shape_of(plan: Plan, in_buckets: bool) -> Shape:
     counts = [len(segment.tokens) for segment in plan.segments]
     if not in_buckets or max(counts) > DECODE_TOKENS:
-        return Shape(sum(counts), sum(len(s.queries) for s in plan.segments), 0, plan.is_draft)
+        wants_hidden = any(segment.wants_hidden for segment in plan.segments)
+        return Shape(sum(counts), len(plan.queries()), 0, wants_hidden, plan.is_draft)
     longest = max(segment.start + len(segment.tokens) for segment in plan.segments)
     return Shape(bucket(sum(counts)), bucket(sum(counts)), max(_LEAST_LENGTH, bucket(longest)))

@@ -50,9 +50,14 @@ class Layer:
             group, read(f"{index}.contract.weight", inner).T, read(f"{index}.contract.bias", WHOLE)
         )
 
-    def __call__(self, hidden: Tensor, cache: Tensor, batch: Batch) -> Tensor:
+    def __call__(self, hidden: Tensor, cache: Tensor, batch: Batch, only_outputs: bool) -> Tensor:
         qkv = self.qkv(hidden, self.attention_norm)  # [rows, own heads * 3 * head size]
         mixed = self.ops.attend(qkv, cache, batch, self.scale)  # [rows, own heads * head size]
+        if only_outputs:  # the other rows have left their keys and values, and are done
+            mixed, hidden = (
+                self.ops.take(mixed, batch.outputs),
+                self.ops.take(hidden, batch.outputs),
+            )
         hidden = self.merge(mixed, residual=hidden)  # [rows, hidden]
         inner = self.expand(hidden, self.mlp_norm)  # [rows, own part of the inner size]
         return self.contract(inner, residual=hidden)
@@ -73,9 +78,9 @@ class GPT2:
         self.final_norm = _read_norm(group.ops, config, read, "final_norm")
         self.head = self.tokens if config.tied_head else table("head.weight", True)
 
-    def __call__(self, batch: Batch, cache: Tensor) -> Tensor:
-        """The final hidden states [rows, hidden], of which `head` makes logits."""
+    def __call__(self, batch: Batch, cache: Tensor, only_outputs: bool) -> Tensor:
+        """The final hidden states [rows or outputs, hidden], of which `head` makes logits."""
         hidden = self.tokens(batch.tokens, self.ops.embed(batch.positions, self.positions, 0, None))
         for layer, layer_cache in zip(self.layers, cache, strict=True):
-            hidden = layer(hidden, layer_cache, batch)
+            hidden = layer(hidden, layer_cache, batch, only_outputs and layer is self.layers[-1])
         return self.ops.norm(hidden, self.final_norm)

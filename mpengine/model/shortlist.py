@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from functools import lru_cache, reduce
-from typing import NamedTuple, TypeAlias
+from typing import NamedTuple, TypeAlias, cast
 
 import numpy as np
 import torch
@@ -144,6 +144,8 @@ class Merger:
         )
 
     def __call__(self, queries: list[Query], parts_by_rank: list[list[Part]]) -> list[Candidates]:
+        if len(parts_by_rank) == 1:  # a single rank leaves nothing undecided
+            return list(map(_candidates, queries, cast(list[Shortlist], parts_by_rank[0])))
         by_query = list(zip(*parts_by_rank, strict=True))
         merged: list[Shortlist] = []
         for first in range(0, len(queries), MERGED_ROWS):
@@ -192,8 +194,6 @@ def _best_first(entry: list[float]) -> tuple[float, float]:
 
 
 def _join(lists: list[Shortlist], query: Query) -> Shortlist:
-    if len(lists) == 1:
-        return lists[0]
     return Shortlist(
         sorted((entry for part in lists for entry in part.entries), key=_best_first)[
             : query.top_k or None

@@ -64,8 +64,8 @@ class Step:
         )
 
         def forward() -> tuple[Tensor, Tensor, Tensor]:
-            hidden = model(batch, self._cache)
-            asked = ops.take(hidden, batch.outputs)
+            hidden = model(batch, self._cache, only_outputs=not shape.wants_hidden)
+            asked = ops.take(hidden, batch.outputs) if shape.wants_hidden else hidden
             logits = model.head.logits(asked)
             return (
                 hidden,
@@ -79,7 +79,7 @@ class Step:
         """Let a screened head find its outliers, on tokens that need no text to come from."""
         count = min(BLOCK_TOKENS, self._limits.window)
         tokens = [(i + 1) * 7919 % self._config.vocab_size for i in range(count)]
-        hidden, *_ = self.run(Plan([], [Segment(tokens, 0, [0], [], False)]))
+        hidden, *_ = self.run(Plan([], [Segment(tokens, 0, [0], [], True)]))
         self._group.ops.calibrate(
             self._model.head.table, hidden[1:count]
         )  # the first is unlike all
@@ -99,7 +99,7 @@ class Step:
     def run(self, plan: Plan) -> tuple[Tensor, ...]:
         """The hidden states, logits and shortlists. No value of theirs is read here."""
         for source, target in plan.copies:
-            self._cache[:, target] = self._cache[:, source]
+            self._group.ops.copy_block(self._cache, source, target)
         shape = shape_of(plan, self._group.ops.wants_buckets)
         self._stage(plan.segments, shape)
         self._shortlister.stage(plan.queries(), shape.outputs)

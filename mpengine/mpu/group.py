@@ -35,7 +35,7 @@ class Group:
     def all_reduce(self, x: Tensor) -> Tensor:
         if self._segment is not None:
             self.ops.shared_sum(x, self._segment, self.rank, self.size)  # type: ignore[attr-defined]
-        elif self.size > 1:
+        elif self.size > 1 and len(x):
             self.ops.call(self._distributed_sum, x)
         return x
 

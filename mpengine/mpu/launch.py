@@ -6,9 +6,14 @@ import secrets
 import socket
 import subprocess
 import sys
+import threading
+import time
+from collections.abc import Callable
+from contextlib import suppress
 from datetime import timedelta
 from multiprocessing import AuthenticationError
 from multiprocessing.connection import Connection, answer_challenge, deliver_challenge
+from pathlib import Path
 from typing import Any, NamedTuple
 
 from mpengine.errors import EngineError, InputError
@@ -42,6 +47,33 @@ def launched() -> Launch | None:
         if rank in os.environ and int(os.environ.get(size, 1)) > 1:
             return Launch(int(os.environ[rank]), int(os.environ[size]), is_mpi=rank != "RANK")
     return None
+
+
+def watch_launcher(on_loss: Callable[[str], None]) -> None:
+    """A killed torchrun leaves its ranks running, and so does deepspeed after a mere SIGTERM."""
+
+    def status(pid: int | str) -> list[str]:
+        """Its state, its parent, and more."""
+        with suppress(OSError):
+            return Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()
+        return ["X", "0"]
+
+    launchers = [str(os.getppid())] if "TORCHELASTIC_RUN_ID" in os.environ else []
+    with suppress(OSError):
+        grandparent = status(os.getppid())[1]
+        if (
+            "CROSS_RANK" in os.environ
+            and b"deepspeed" in Path(f"/proc/{grandparent}/cmdline").read_bytes()
+        ):
+            launchers = [grandparent]
+
+    def watch() -> None:
+        while status(launchers[0])[0] not in "XZ":
+            time.sleep(1)
+        on_loss("the launcher died")
+
+    if launchers and status(launchers[0])[0] != "X":
+        threading.Thread(target=watch, name="mpengine-launcher", daemon=True).start()
 
 
 def spawn(module: str) -> Peer:

@@ -23,6 +23,7 @@ def launcher_world() -> World | None:
     if place.rank:
         worker.serve(launch.reach_first_rank(place), f"rank {place.rank}")
     world = World(*launch.gather_peers(place))
+    launch.watch_launcher(world.fail)
     atexit.register(world.close)
     return world
 

@@ -1,85 +1,74 @@
-"""Float functions as plain arithmetic, which LLVM vectorises where it could not a libm call."""
+"""Functions on rows that are padded to whole vectors."""
 
 import math
 
 import numpy as np
 from numpy import float32
 
-from mpengine.kernels.cpu.formats import FP16
-from mpengine.kernels.cpu.intrinsics import float_from_bits, from_half, larger, pointer_to, to_half
+from mpengine.kernels.cpu import vector as v
+from mpengine.kernels.cpu.formats import FP16, LANES
+from mpengine.kernels.cpu.intrinsics import from_half, pointer_to, to_half
 from mpengine.kernels.cpu.jit import Bytes, Floats, helper
 
 ACTIVATIONS = ("none", "gelu_tanh", "gelu", "relu", "silu")
 _GELU_TANH, _GELU, _RELU, _SILU = range(1, 5)
 
-_LOG2_E = float32(math.log2(math.e))
-_EXP2_SERIES = tuple(float32(math.log(2) ** n / math.factorial(n)) for n in range(6, -1, -1))
+_LOG2_E = math.log2(math.e)
+_EXP2_SERIES = tuple(math.log(2) ** n / math.factorial(n) for n in range(6, -1, -1))
 # Abramowitz and Stegun 7.1.26, good to 1.5e-7.
-_ERFC_SERIES = tuple(
-    map(float32, (1.061405429, -1.453152027, 1.421413741, -0.284496736, 0.254829592))
-)
-_TANH_SCALE = float32(2 * math.sqrt(2 / math.pi))
+_ERFC_SERIES = (1.061405429, -1.453152027, 1.421413741, -0.284496736, 0.254829592)
+_TANH_SCALE = 2 * math.sqrt(2 / math.pi) * _LOG2_E
 
 
 @helper
-def _polynomial(coefficients: tuple[float32, ...], x: float32) -> float32:
-    total = coefficients[0]
+def _polynomial(coefficients: tuple[float, ...], x: v.Vector) -> v.Vector:
+    total = v.full(coefficients[0])
     for coefficient in coefficients[1:]:
         total = total * x + coefficient
     return total
 
 
 @helper
-def exp(x: float32) -> float32:
+def _exp2(power: v.Vector) -> v.Vector:
     """Flushed to zero below 2^-100, since denormal numbers are slow."""
-    power = x * _LOG2_E
-    bounded = -larger(-larger(power, float32(-100)), float32(-100))
-    whole = np.rint(bounded)
-    scale = float_from_bits((np.int32(whole) + 127) << 23)
-    return (
-        float32(0) if power < float32(-100) else _polynomial(_EXP2_SERIES, bounded - whole) * scale
-    )
+    bounded = v.lower(100, v.higher(-100, power))
+    whole = v.nearest(bounded)
+    return v.if_below(power, -100, 0, _polynomial(_EXP2_SERIES, bounded - whole) * v.two_to(whole))
 
 
 @helper
 def maximum(values: Floats, count: int) -> float32:
-    best = float32(-np.inf)
-    for i in range(count):
-        best = larger(best, values[i])
-    return best
+    best = v.full(-np.inf)
+    for i in range(0, count, LANES):
+        best = v.higher(v.first(v.load(values, i), count - i, -np.inf), best)
+    return v.highest(best)
 
 
 @helper
 def exponentiate(values: Floats, count: int, scale: float32, out: Floats) -> float32:
-    """The numerators of softmax(values * scale); returns their sum."""
-    best, total = maximum(values, count), float32(0)
-    for i in range(count):
-        weight = exp((values[i] - best) * scale)
-        out[i] = weight
-        total += weight
-    return total
+    """The numerators of softmax(values * scale), zero to the vector's end. Returns their sum."""
+    best, total, factor = maximum(values, count), v.full(0), v.full(scale * _LOG2_E)
+    for i in range(0, count, LANES):
+        weights = v.first(_exp2((v.load(values, i) - best) * factor), count - i, 0)
+        v.store(out, i, weights)
+        total += weights
+    return v.total(total)
 
 
 @helper
-def activate(activation: int, values: Floats, count: int) -> None:
-    one = float32(1)
+def activate(activation: int, x: v.Vector) -> v.Vector:
     if activation == _GELU_TANH:
-        for i in range(count):
-            x = values[i]
-            values[i] = x / (one + exp(-_TANH_SCALE * x * (one + float32(0.044715) * x * x)))
-    elif activation == _GELU:
-        for i in range(count):
-            x = values[i]
-            z = abs(x) * float32(0.5**0.5)
-            t = one / (one + float32(0.3275911) * z)
-            tail = float32(0.5) * t * _polynomial(_ERFC_SERIES, t) * exp(-z * z)
-            values[i] = x * (tail if x < 0 else one - tail)
-    elif activation == _RELU:
-        for i in range(count):
-            values[i] = float32(0) if values[i] < 0 else values[i]
-    elif activation == _SILU:
-        for i in range(count):
-            values[i] /= one + exp(-values[i])
+        return x / (1 + _exp2(x * (x * x * (-_TANH_SCALE * 0.044715) - _TANH_SCALE)))
+    if activation == _GELU:
+        z = v.magnitude(x) * 0.5**0.5
+        t = 1 / (1 + 0.3275911 * z)
+        tail = 0.5 * t * _polynomial(_ERFC_SERIES, t) * _exp2(z * z * -_LOG2_E)
+        return x * v.if_below(x, 0, tail, 1 - tail)
+    if activation == _RELU:
+        return v.higher(0, x)
+    if activation == _SILU:
+        return x / (1 + _exp2(x * -_LOG2_E))
+    return x
 
 
 @helper

@@ -15,6 +15,7 @@ signed bytes, then their scale, then the integer that cancels the weights' offse
 LANES = 16  # floats in a vector
 PANEL = 64
 TILE_ROWS = 6
+KEPT_CHANNELS = 15  # that a screened head holds in fp16, beside one column for the mean
 
 FP32, FP16, BF16, INT8, INT4 = range(5)
 # By format:

@@ -3,12 +3,12 @@
 import numpy as np
 from numpy import float32
 
+from mpengine.kernels.cpu.formats import KEPT_CHANNELS
 from mpengine.kernels.cpu.intrinsics import at, from_half, pointer_to, prefetch
 from mpengine.kernels.cpu.jit import Floats, Halves, Indices, Integers, Kernel, helper
 from mpengine.kernels.cpu.rowwise import padded, rows_of
 from mpengine.kernels.cpu.selection import BUCKETS, gather_best
 
-KEPT_CHANNELS = 15  # with the mean's term, one vector
 _ROWS_AHEAD = 4  # of the table, on their way from memory
 
 
@@ -36,7 +36,7 @@ def make_exact(
     for index in range(-_ROWS_AHEAD, count):
         if index + _ROWS_AHEAD < count:
             for line in range(0, width, 32):
-                prefetch(at(table, ids[index + _ROWS_AHEAD] * width + line))
+                prefetch(pointer_to(at(table, ids[index + _ROWS_AHEAD] * width + line), np.uint8))
         if index >= 0:
             weights, total = at(table, ids[index] * width), float32(0)
             for i in range(width):

@@ -12,7 +12,6 @@ from mpengine.kernels.cpu.target import IS_X86
 
 I16, I32, I64 = ir.IntType(16), ir.IntType(32), ir.IntType(64)
 F16, F32 = ir.HalfType(), ir.FloatType()
-BYTE_POINTER = ir.IntType(8).as_pointer()
 WORD_POINTER = types.CPointer(types.int64)
 
 
@@ -89,27 +88,9 @@ def to_half(builder: ir.IRBuilder, value: ir.Value) -> ir.Value:
     return builder.bitcast(builder.fptrunc(value, F16), I16)
 
 
-@instruction(types.uint16(types.float32))
-def to_bfloat(builder: ir.IRBuilder, value: ir.Value) -> ir.Value:
-    """Round to nearest, ties to even."""
-    bits = builder.bitcast(value, I32)
-    odd = builder.and_(builder.lshr(bits, I32(16)), I32(1))
-    return builder.trunc(
-        builder.lshr(builder.add(builder.add(bits, odd), I32(0x7FFF)), I32(16)), I16
-    )
-
-
-@instruction(types.void(types.CPointer(types.uint16)))
+@instruction(types.void(types.CPointer(types.uint8)))
 def prefetch(builder: ir.IRBuilder, line: ir.Value) -> None:
-    call(
-        builder,
-        "llvm.prefetch.p0",
-        ir.VoidType(),
-        builder.bitcast(line, BYTE_POINTER),
-        I32(0),
-        I32(3),
-        I32(1),
-    )
+    call(builder, "llvm.prefetch.p0", ir.VoidType(), line, I32(0), I32(3), I32(1))
 
 
 @instruction(types.int64(WORD_POINTER))
@@ -122,6 +103,11 @@ def increment(builder: ir.IRBuilder, counter: ir.Value) -> ir.Value:
 def observe(builder: ir.IRBuilder, counter: ir.Value) -> ir.Value:
     """Read a counter, and with it the writes that `increment` published."""
     return builder.load_atomic(counter, "acquire", 8, typ=I64)
+
+
+@instruction(types.int64(types.int64))
+def lowest_bit(builder: ir.IRBuilder, bits: ir.Value) -> ir.Value:
+    return builder.cttz(bits, ir.IntType(1)(1))
 
 
 @instruction(types.int64(types.int64))

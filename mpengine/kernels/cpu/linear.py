@@ -1,25 +1,38 @@
 """The product with a packed weight, fused with its bias, activation and residual."""
 
+from mpengine.kernels.cpu import vector as v
 from mpengine.kernels.cpu.elementary import activate
-from mpengine.kernels.cpu.formats import PANEL, STEP_BYTES, STEP_WORDS, TILE_ROWS
+from mpengine.kernels.cpu.formats import (
+    FP16,
+    KEPT_CHANNELS,
+    LANES,
+    PANEL,
+    STEP_BYTES,
+    STEP_WORDS,
+    TILE_ROWS,
+)
 from mpengine.kernels.cpu.intrinsics import at
 from mpengine.kernels.cpu.jit import Bytes, Floats, Kernel
 from mpengine.kernels.cpu.rowwise import padded
 from mpengine.kernels.cpu.tile import panel_tile
 
-_STREAM_AHEAD = 4096  # bytes between the prefetch and the load, when weights are read once
-_CHUNK_BYTES = 17000  # weights that stay in the L1 cache while several tiles use them
+_STREAM_AHEAD = 8192  # bytes between the prefetch and the load, when weights are read once
+_KEPT_BYTES = (KEPT_CHANNELS + 1) * 2 * PANEL
+_CHUNK_BYTES = 34000  # weights that stay in the L1 cache while several tiles use them
 
 
-def linear(format: int) -> Kernel:
+def linear(format: int, is_screen: bool = False) -> Kernel:
+    """A screen's sums start from a small fp16 product: `features` by `kept`."""
     step_bytes, step_words = STEP_BYTES[format], STEP_WORDS[format]
 
     def kernel(
         task: int, tasks: int, rows: int, steps: int, panels: int, out: Floats, x: Floats,
         weights: Bytes, bias: Floats, activation: int, residual: Floats, has_residual: int,
+        features: Floats, kept: Bytes, copy_rows: int,
     ) -> None:  # fmt: skip
         """A task is a run of panels, which is one stream of memory."""
         x_stride, out_stride = padded(steps * step_words), panels * PANEL
+        x = at(x, task * copy_rows * x_stride)  # each task may have a copy of its own
         tiles = (rows + TILE_ROWS - 1) // TILE_ROWS
         chunk = steps if tiles == 1 else _CHUNK_BYTES // step_bytes
         for panel in range(panels * task // tasks, panels * (task + 1) // tasks):
@@ -34,16 +47,22 @@ def linear(format: int) -> Kernel:
                     row, end = end, rows * (tile + 1) // tiles
                     sums = at(out, row * out_stride + column)
                     start, stride = (sums, out_stride) if first_step else (at(bias, column), 0)
+                    if is_screen and not first_step:
+                        halves = at(kept, panel * _KEPT_BYTES)
+                        panel_tile(
+                            FP16, end - row, PANEL, at(features, row * PANEL), PANEL, halves,
+                            2 * PANEL, KEPT_CHANNELS + 1, start, 0, sums, out_stride,
+                            at(halves, _KEPT_BYTES), 2 * PANEL,
+                        )  # fmt: skip
+                        start, stride = sums, out_stride
                     panel_tile(
                         format, end - row, PANEL, at(x, row * x_stride + first_step * step_words),
                         x_stride, w, step_bytes, count, start, stride, sums, out_stride,
                         at(ahead, count * step_bytes * tile // tiles), share,
                     )  # fmt: skip
-            for row in range(rows):
-                first = row * out_stride + column
-                activate(activation, at(out, first), PANEL)
-                if has_residual:
-                    for i in range(PANEL):
-                        out[first + i] += residual[first + i]
+            for row in range(rows if activation or has_residual else 0):
+                for i in range(row * out_stride + column, row * out_stride + column + PANEL, LANES):
+                    y = activate(activation, v.load(out, i))
+                    v.store(out, i, y + v.load(residual, i) if has_residual else y)
 
-    return Kernel(kernel, format)
+    return Kernel(kernel, 2 * format + is_screen)

@@ -39,14 +39,14 @@ class Scratch:
     """Activations for a recording. A buffer is lent again once the model has dropped its tensor."""
 
     def __init__(self, arena: Arena, most_rows: int) -> None:
-        self._arena, self._most_rows = arena, most_rows
+        self._arena, self.most_rows = arena, most_rows
         self._free: defaultdict[int, list[Tensor]] = defaultdict(list)
 
     def lend(self, rows: int, width: int) -> Tensor:
         """Rows are padded to whole panels, so that a tile needs no edge case."""
         stride = round_up(width, PANEL)
         free = self._free[stride]
-        buffer = free.pop() if free else self._arena.zeros(self._most_rows, stride)
+        buffer = free.pop() if free else self._arena.zeros(self.most_rows, stride)
         lent = buffer.as_strided((rows, width), (stride, 1))
         weakref.finalize(lent, free.append, buffer)
         return lent

@@ -7,10 +7,11 @@ import numba
 import torch
 from torch import Tensor
 
-from mpengine.kernels.cpu import attention, head, linear, quantize, rowwise, sampling
+from mpengine.kernels.cpu import attention, head, linear, prepare, rowwise, sampling
 from mpengine.kernels.cpu.elementary import ACTIVATIONS
 from mpengine.kernels.cpu.formats import (
     BF16,
+    DEPTH,
     FP16,
     FP32,
     INT4,
@@ -26,7 +27,7 @@ from mpengine.kernels.cpu.selection import BUCKETS
 from mpengine.kernels.cpu.shared_sum import shared_sum
 from mpengine.kernels.cpu.tape import Tape
 from mpengine.kernels.cpu.target import PREFERS_BF16
-from mpengine.kernels.cpu.weights import DTYPES, Panels, ScreenedTable, make_screen, pack
+from mpengine.kernels.cpu.weights import DTYPES, Panels, Table, make_screen, pack
 from mpengine.kernels.interface import (
     BLOCK_TOKENS,
     LIST_WIDTH,
@@ -41,12 +42,13 @@ from mpengine.kernels.interface import (
 _LAYER_FORMATS = {"fp32": FP32, "fp16": BF16 if PREFERS_BF16 else FP16, "int8": INT8, "int4": INT4}
 _SCREEN_FORMATS = {"fp16": INT8, "int8": INT4, "int4": INT4}
 _EXACT_LOGITS = {INT8: 64, INT4: 256}  # the least in each row, by the screen's format
+_FEW_ROWS = 4 * TILE_ROWS
 SCREENED_WEIGHTS = 4_000_000  # a smaller head is read faster whole
 
 
 @cache
-def _kernel(make: Callable[[int], Kernel], format: int) -> Kernel:
-    return make(format)
+def _kernel(make: Callable[..., Kernel], *variant: int) -> Kernel:
+    return make(*variant)
 
 
 class CpuOperators:
@@ -69,21 +71,25 @@ class CpuOperators:
     def pack(self, weight: Tensor, bias: Tensor | None) -> Panels:
         return pack(self._arena, weight, bias, _LAYER_FORMATS[self._precision], self._draft_format)
 
-    def pack_table(self, weight: Tensor, is_head: bool = False) -> Panels | ScreenedTable:
-        if is_head and self._precision in _SCREEN_FORMATS and weight.numel() >= SCREENED_WEIGHTS:
-            return ScreenedTable(
-                self._arena.zeros(*weight.shape, dtype=torch.float16).copy_(weight)
-            )
-        return pack(self._arena, weight, None, self._format)
+    def pack_table(self, weight: Tensor, is_head: bool = False) -> Panels | Table:
+        is_screened = self._precision in _SCREEN_FORMATS and weight.numel() >= SCREENED_WEIGHTS
+        if is_head and not is_screened:
+            return pack(self._arena, weight, None, self._format)
+        return Table(self._arena.zeros(*weight.shape, dtype=DTYPES[self._format]).copy_(weight))
 
-    def calibrate(self, table: Panels | ScreenedTable, hidden: Tensor) -> None:
-        if isinstance(table, ScreenedTable):
+    def calibrate(self, table: Panels | Table, hidden: Tensor) -> None:
+        if isinstance(table, Table):
             formats = _SCREEN_FORMATS[self._precision], self._draft_format
             table.screen = make_screen(self._arena, table.exact, hidden, *formats)
 
     def allocate_cache(self, layers: int, blocks: int, heads: int, head_size: int) -> Tensor:
         shape = (layers, blocks, heads, 2, BLOCK_TOKENS, round_up(head_size, LANES))
         return self._arena.zeros(*shape, dtype=DTYPES[self._format])
+
+    def copy_block(self, cache: Tensor, source: int, target: int) -> None:
+        blocks = cache.numpy()  # torch would wake a team of threads of its own
+        for layer in blocks:
+            layer[target] = layer[source]
 
     def allocate_rows(self, rows: int, width: int) -> Tensor:
         return self._arena.zeros(rows, round_up(width, PANEL))[:, :width]
@@ -109,19 +115,34 @@ class CpuOperators:
         return out
 
     def embed(
-        self, ids: Tensor, table: Panels | ScreenedTable, first_id: int, residual: Tensor | None
+        self, ids: Tensor, table: Panels | Table, first_id: int, residual: Tensor | None
     ) -> Tensor:
-        if isinstance(table, ScreenedTable):
-            (count, width), source = table.exact.shape, (FP16, table.exact, 1)
+        if isinstance(table, Table):
+            (count, width), source = table.exact.shape, (self._format, table.exact, 1)
         else:
             count, width, source = table.outputs, table.inputs, (table.format, table.weights, PANEL)
         added = (residual, residual is not None)
         return self._by_rows(rowwise.embed, len(ids), width, ids, *source, first_id, count, *added)
 
     def norm(self, x: Tensor, norm: Norm) -> Tensor:
-        return self._by_rows(
-            rowwise.norm, len(x), x.shape[1], x, norm.gain, norm.bias, float(norm.epsilon)
+        return self._prepare(x, FP32, norm)
+
+    def _prepare(self, x: Tensor, format: int, norm: Norm | None, copies: int = 0) -> Tensor:
+        count, width = x.shape
+        out = self._scratch.lend(
+            count * max(copies, 1), -(-width // DEPTH[format]) * STEP_WORDS[format]
         )
+        tasks, (gain, bias, epsilon) = (
+            copies or -(-count // rowwise.ROWS_PER_TASK),
+            norm or (None, None, 0),
+        )
+        self._tape.add(
+            _kernel(prepare.prepare, FP32 if format == FP16 else format), tasks, count,
+            out.shape[1], out, x, width, bool(norm), gain, bias, float(epsilon),
+            self._workspace(self._scratch.most_rows, round_up(width, PANEL)),
+            count if copies else 0,
+        )  # fmt: skip
+        return out
 
     def take(self, x: Tensor, rows: Tensor) -> Tensor:
         return self._by_rows(rowwise.take, len(rows), x.shape[1], x, rows)
@@ -134,26 +155,40 @@ class CpuOperators:
         residual: Tensor | None = None,
         norm: Norm | None = None,
     ) -> Tensor:
-        matrix, x = (self._is_draft and matrix.draft) or matrix, self.norm(x, norm) if norm else x
-        (count, width), (panels, steps, _), format = x.shape, matrix.weights.shape, matrix.format
-        if format not in (FP32, FP16):
-            rounding = (
-                rowwise.round_to_bfloat
-                if format == BF16
-                else _kernel(quantize.quantize_rows, format)
-            )
-            x = self._by_rows(rounding, count, steps * STEP_WORDS[format], x, width)
-        out = self._scratch.lend(count, matrix.outputs)
+        return self._product(x, matrix, norm, ACTIVATIONS.index(activation), residual)
+
+    def _product(
+        self,
+        x: Tensor,
+        matrix: Panels,
+        norm: Norm | None = None,
+        activation: int = 0,
+        residual: Tensor | None = None,
+        screen: tuple[Tensor, Tensor] | None = None,
+    ) -> Tensor:
+        matrix = (self._is_draft and matrix.draft) or matrix
+        count, (panels, steps, _), format = len(x), matrix.weights.shape, matrix.format
         # Few rows are bound by memory and want long streams; many want an even finish.
-        tasks = min(panels, self._threads * (1 if count <= TILE_ROWS else 3))
+        is_few = count <= _FEW_ROWS
+        tasks = min(panels, self._threads * (1 if is_few else 3)) if count else 0
+        copies = 0
+        if norm or format not in (FP32, FP16):
+            # For few rows, each task prepares its own copy sooner than it could wait for one.
+            copies = tasks if is_few and tasks * count <= self._scratch.most_rows else 0
+            prepared = self._prepare(x, format, norm, copies)
+        else:
+            prepared = x
+        out = self._scratch.lend(count, matrix.outputs)
         self._tape.add(
-            _kernel(linear.linear, format), tasks if count else 0, tasks, count, steps, panels,
-            out, x, matrix.weights, matrix.bias, ACTIVATIONS.index(activation),
-            residual, residual is not None,
+            _kernel(linear.linear, format, bool(screen)), tasks, tasks, count, steps, panels, out,
+            prepared, matrix.weights, matrix.bias, activation, residual, residual is not None,
+            *screen or (None, None), count if copies else 0,
         )  # fmt: skip
+        if copies:
+            self._tape.chain_last_two()
         return out
 
-    def logits(self, x: Tensor, table: Panels | ScreenedTable) -> Tensor:
+    def logits(self, x: Tensor, table: Panels | Table) -> Tensor:
         if isinstance(table, Panels):
             return self.linear(x, table)
         (count, width), size = x.shape, len(table.exact)
@@ -163,7 +198,7 @@ class CpuOperators:
         channels, mean, kept, rest = table.screen
         features = self._scratch.lend(count, kept.inputs)
         small = self._by_rows(head.split_channels, count, width, x, channels, mean, features)
-        logits = self.linear(small, rest, residual=self.linear(features, kept))
+        logits = self._product(small, rest, screen=(features, kept.weights))
         tasks, scratch = self._row_tasks(count, size)
         exact = (table.exact, _EXACT_LOGITS[rest.format])
         self._tape.add(
@@ -180,23 +215,17 @@ class CpuOperators:
     def attend(self, qkv: Tensor, cache: Tensor, batch: Batch, scale: float) -> Tensor:
         count, heads, window_blocks = len(qkv), cache.shape[1], batch.blocks.shape[1]
         head_size = qkv.shape[1] // (3 * heads)
-        inputs = (count, heads, head_size, qkv, cache)
-        places = (batch.positions, batch.sequences, batch.blocks, window_blocks)
-        self._tape.add(_kernel(attention.store, self._format), heads, *inputs, *places)
-        parts = min(count, -(-4 * self._threads // heads))
+        # Threads take even runs of heads, and share out the sequences too if that leaves some idle.
+        head_tasks = min(heads, self._threads)
+        parts = min(count, self._threads // head_tasks)
         stride = window_blocks * BLOCK_TOKENS + cache.shape[-1] + LANES
-        scratch = self._workspace(heads * parts, TILE_ROWS + 1, stride)
+        scratch = self._workspace(head_tasks * parts, TILE_ROWS + 1, stride)
         out = self._scratch.lend(count, heads * head_size)
         self._tape.add(
-            _kernel(attention.attend, self._format),
-            heads * parts,
-            *inputs,
-            *places,
-            parts,
-            scale,
-            out,
-            scratch,
-        )
+            _kernel(attention.attend, self._format), head_tasks * parts, head_tasks, parts, count,
+            heads, head_size, qkv, cache, batch.positions, batch.sequences, batch.blocks,
+            window_blocks, scale, out, scratch,
+        )  # fmt: skip
         return out
 
     def call(self, update: Callable[[Tensor], None], x: Tensor) -> None:
@@ -210,7 +239,7 @@ class CpuOperators:
         self,
         logits: Tensor,
         choices: Choices,
-        head: tuple[Tensor, Panels | ScreenedTable] | None = None,
+        head: tuple[Tensor, Panels | Table] | None = None,
     ) -> Tensor:
         (count, size), (x, table) = logits.shape, head or (logits, None)
         lists, (tasks, scratch) = (
@@ -218,7 +247,7 @@ class CpuOperators:
             self._row_tasks(count, size),
         )
         exact: tuple[Tensor | None, int] = None, 0
-        if isinstance(table, ScreenedTable) and table.screen:
+        if isinstance(table, Table) and table.screen:
             exact = table.exact, _EXACT_LOGITS[table.screen.rest.format]
         self._tape.add(
             sampling.shortlist, tasks, tasks, count, size, logits, choices.first_id,

@@ -1,13 +1,12 @@
-"""Rounding to the integer formats: weights once, at load, and activations at every product."""
+"""Rounding weights to the integer formats, at load."""
 
 import numpy as np
 from numpy import float32, int32
 from numpy.typing import NDArray
 
-from mpengine.kernels.cpu.formats import DEPTH, INT4, OFFSET, PANEL, STEP_BYTES, STEP_WORDS
+from mpengine.kernels.cpu.formats import INT4, OFFSET, PANEL, STEP_BYTES
 from mpengine.kernels.cpu.intrinsics import at, from_half, larger, pointer_to, to_half
-from mpengine.kernels.cpu.jit import Floats, Kernel, compiled, helper
-from mpengine.kernels.cpu.rowwise import padded, rows_of
+from mpengine.kernels.cpu.jit import compiled, helper
 
 # With 16 levels it can pay to clip the largest weight, or to leave a level unused.
 _INT4_REACHES = tuple(map(float32, (8, 7, 7.5, 8.5, 9)))
@@ -74,35 +73,3 @@ def quantize_weights(groups: NDArray[float32], format: int, out: NDArray[np.uint
             row, shift = at(words, k // per_word * PANEL), k % 4 * 8 + k % per_word // 4 * 4
             for c in range(PANEL):
                 row[c] |= int32(_code(group[k, c], inverse[c], offset) + offset) << shift
-
-
-def quantize_rows(format: int) -> Kernel:
-    depth, words, offset = DEPTH[format], STEP_WORDS[format], OFFSET[format]
-
-    def kernel(task: int, rows: int, out_width: int, out: Floats, x: Floats, width: int) -> None:
-        for row in rows_of(task, rows):
-            source = at(x, row * padded(width))
-            for i in range(width, padded(width)):
-                source[i] = 0
-            for group in range(out_width // words):
-                values, target = (
-                    at(source, group * depth),
-                    at(out, row * padded(out_width) + group * words),
-                )
-                largest, total = float32(0), float32(0)
-                for i in range(depth):
-                    largest = larger(largest, abs(values[i]))
-                    total += values[i]
-                inverse, codes, code_sum = (
-                    float32(127) * _inverse(largest),
-                    pointer_to(target, np.int8),
-                    int32(0),
-                )
-                for i in range(depth):
-                    code = int32(np.rint(values[i] * inverse))
-                    codes[i] = code
-                    code_sum = int32(code_sum + code)
-                target[words - 2] = largest / float32(127) if total == total else total  # keeps NaN
-                pointer_to(target, int32)[words - 1] = -offset * code_sum
-
-    return Kernel(kernel, format)

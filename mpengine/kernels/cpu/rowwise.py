@@ -1,12 +1,11 @@
 """Kernels that work row by row. A task is ROWS_PER_TASK rows, each `padded(width)` floats apart."""
 
-import numpy as np
 from numpy import float32
 
 from mpengine.kernels.cpu.elementary import read
 from mpengine.kernels.cpu.formats import PANEL
-from mpengine.kernels.cpu.intrinsics import at, float_from_bits, to_bfloat
-from mpengine.kernels.cpu.jit import Bytes, Floats, Halves, Integers, Kernel, helper
+from mpengine.kernels.cpu.intrinsics import at
+from mpengine.kernels.cpu.jit import Bytes, Floats, Integers, Kernel, helper
 
 ROWS_PER_TASK = 8
 
@@ -32,26 +31,12 @@ def embed(
             out[first + i] = residual[first + i] if has_residual else float32(0)
         if 0 <= index < id_count:
             column = index // panel * panel * width + index % panel
-            for i in range(width):
-                out[first + i] += read(format, table, column + i * panel)
-
-
-@Kernel
-def norm(
-    task: int, rows: int, width: int, out: Floats, x: Floats, gain: Floats, bias: Floats,
-    epsilon: int,
-) -> None:  # fmt: skip
-    for row in rows_of(task, rows):
-        values, normed = at(x, row * padded(width)), at(out, row * padded(width))
-        total = squares = float32(0)
-        for i in range(width):
-            total += values[i]
-        mean = total / float32(width)
-        for i in range(width):
-            squares += (values[i] - mean) * (values[i] - mean)
-        scale = float32(1) / np.sqrt(squares / float32(width) + float_from_bits(epsilon))
-        for i in range(width):
-            normed[i] = (values[i] - mean) * scale * gain[i] + bias[i]
+            if panel == 1:  # apart, so that it becomes vector loads
+                for i in range(width):
+                    out[first + i] += read(format, table, column + i)
+            else:
+                for i in range(width):
+                    out[first + i] += read(format, table, column + i * panel)
 
 
 @Kernel
@@ -60,14 +45,3 @@ def take(task: int, rows: int, width: int, out: Floats, x: Floats, chosen: Integ
         source, target = at(x, chosen[row] * padded(width)), at(out, row * padded(width))
         for i in range(width):
             target[i] = source[i]
-
-
-@Kernel
-def round_to_bfloat(task: int, rows: int, pairs: int, out: Halves, x: Floats, width: int) -> None:
-    """Two bf16 numbers take the place of each float in `out`."""
-    for row in rows_of(task, rows):
-        source, target = at(x, row * padded(width)), at(out, row * 2 * padded(pairs))
-        for i in range(width):
-            target[i] = to_bfloat(source[i])
-        if width % 2:
-            target[width] = 0

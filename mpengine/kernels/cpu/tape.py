@@ -23,11 +23,13 @@ from mpengine.kernels.cpu.intrinsics import (
 )
 from mpengine.kernels.cpu.jit import Integers, Kernel, compiled, helper
 
-# An entry is a kernel's address, its number of tasks, its arguments, and two counters.
+# An entry is a kernel's address, its number of tasks, its arguments, two counters, and how
+# many entries share its tasks: task i runs in each of them in turn, with no waiting in between.
 _ARGUMENTS = 14
-_CLAIMED, _FINISHED, _ENTRY_WORDS = 16, 24, 32
+_CHAIN, _CLAIMED, _FINISHED, _ENTRY_WORDS = 16, 24, 25, 32
 # Numba's fallback thread pool aborts when two threads enter it.
 _POOL_LOCK = threading.Lock()
+_CALLER = threading.local()  # Numba keeps the count for each calling thread, and is slow to tell it
 
 
 @instruction(numba.void(WORD_POINTER, numba.int64))
@@ -41,17 +43,20 @@ def _run_task(builder: ir.IRBuilder, entry: ir.Value, task: ir.Value) -> None:
 @helper
 def _work(entries: Integers, count: int) -> None:
     """Threads wait for tasks to finish, never for each other, so any number of them will do."""
-    for index in range(count):
+    index = 0
+    while index < count:
         entry = at(entries, index * _ENTRY_WORDS)
-        while True:
+        tasks, task = entry[1], -1
+        while task < tasks - 1:
             task = increment(at(entry, _CLAIMED))
-            if task >= entry[1]:
-                break
-            _run_task(entry, task)
-            increment(at(entry, _FINISHED))
+            if task < tasks:
+                for link in range(entry[_CHAIN]):
+                    _run_task(at(entry, link * _ENTRY_WORDS), task)
+                increment(at(entry, _FINISHED))
         spins = 0
-        while observe(at(entry, _FINISHED)) < entry[1]:
+        while observe(at(entry, _FINISHED)) < tasks:
             spins = relax(spins)
+        index += entry[_CHAIN]
 
 
 @partial(compiled, parallel=True)
@@ -81,7 +86,12 @@ class Tape:
 
     def add(self, kernel: Kernel, tasks: int, *arguments: Tensor | float | None) -> None:
         entry = [kernel.native.address, tasks, *map(_word, arguments)]
-        self._entries.append(entry + [0] * (_ENTRY_WORDS - len(entry)))
+        entry += [0] * (_ENTRY_WORDS - len(entry))
+        entry[_CHAIN] = 1
+        self._entries.append(entry)
+
+    def chain_last_two(self) -> None:
+        self._entries[-2][_CHAIN] = 2
 
     def add_python(self, stage: Callable[[], Any]) -> None:
         self.seal()
@@ -101,6 +111,7 @@ class Tape:
     @staticmethod
     def _run_kernels(entries: NDArray[np.int64], address: int, threads: int) -> None:
         with _POOL_LOCK:
-            if numba.get_num_threads() != threads:  # the setting belongs to the calling thread
+            if getattr(_CALLER, "threads", None) != threads:
                 numba.set_num_threads(threads)
+                _CALLER.threads = threads
             _replay(address, len(entries), threads)

@@ -163,6 +163,7 @@ def _tile(widths: tuple[int, ...]) -> Any:
     parameters = (word, word, floats, word, raw, word, word, floats, word, floats, word, raw, word)
 
     def emit(format: int, b: ir.IRBuilder, *args: ir.Value) -> None:
+        most_sums = _MOST_SUMS // 2 if format in (INT8, INT4) else _MOST_SUMS  # these keep two sets
         done = b.append_basic_block()
         switch = b.switch(b.add(b.shl(args[0], I64(8)), args[1]), done)
         for rows, width in product(range(1, TILE_ROWS + 1), widths):
@@ -170,7 +171,7 @@ def _tile(widths: tuple[int, ...]) -> Any:
             switch.add_case(I64((rows << 8) + width), block)
             b.position_at_end(block)
             strip = width
-            while strip > LANES and rows * strip > _MOST_SUMS * LANES:
+            while strip > LANES and rows * strip > most_sums * LANES:
                 strip //= 2
             for first in range(0, width, strip):
                 _Strip(

@@ -6,8 +6,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from mpengine.kernels.cpu.formats import BF16, DEPTH, FP16, FP32, PANEL, STEP_BYTES
-from mpengine.kernels.cpu.head import KEPT_CHANNELS
+from mpengine.kernels.cpu.formats import BF16, DEPTH, FP16, FP32, KEPT_CHANNELS, PANEL, STEP_BYTES
 from mpengine.kernels.cpu.memory import Arena
 from mpengine.kernels.cpu.quantize import quantize_weights
 
@@ -38,9 +37,9 @@ class Screen(NamedTuple):
 
 
 @dataclass
-class ScreenedTable:
-    exact: Tensor  # [ids, hidden] in fp16, since it is read a row at a time
-    screen: Screen | None = None  # made once some hidden states have been seen
+class Table:
+    exact: Tensor  # [ids, hidden], to be read a row at a time
+    screen: Screen | None = None  # for a head, once some hidden states have been seen
 
 
 def pack(
