@@ -67,7 +67,6 @@ class ContrastiveSearch(Job):
             if sequence.cached < len(sequence.tokens):  # rebuild once, not in every fork
                 remember((yield [Ask(sequence, [], wants_hidden=True)])[0])
             best = yield from self._choose(sequence, text, candidates, past[: len(sequence.tokens)])
-            self.drop(sequence)
             _, sequence, text, chunk, outcome = best
             self.request.emit(chunk)
 
@@ -88,6 +87,8 @@ class ContrastiveSearch(Job):
             )
             for fork, chunk in zip(forks, chunks, strict=True):
                 fork.append(chunk.token_ids[0])
+            if turn.stop >= len(candidates.ids):  # the last fork can then write in place
+                self.drop(sequence)
             outcomes = yield [
                 Ask(f, [self._query(t)], True) for f, t in zip(forks, texts, strict=True)
             ]

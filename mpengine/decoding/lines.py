@@ -16,7 +16,7 @@ from mpengine.lyrics.cursor import Cursor
 from mpengine.options import SamplingParams
 
 # The weight of the words' own likelihood, for each token. More gives smoother and blander lines.
-FLUENCY = 1.5
+FLUENCY = 0.7
 
 
 @dataclass

@@ -74,8 +74,8 @@ class Operators(Protocol):
     def allocate_cache(self, layers: int, blocks: int, heads: int, head_size: int) -> Tensor:
         """Room for keys and values: [layers, blocks, ...], the rest laid out as `attend` likes."""
 
-    def copy_block(self, cache: Tensor, source: int, target: int) -> None:
-        """In every layer."""
+    def copy_blocks(self, cache: Tensor, copies: list[tuple[int, int]]) -> None:
+        """Each (from, to), in every layer."""
 
     def allocate_rows(self, rows: int, width: int) -> Tensor:
         """An activation for the caller to fill."""

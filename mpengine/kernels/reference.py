@@ -4,7 +4,6 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any, NamedTuple
 
-import numpy as np
 import torch
 from torch import Tensor
 from torch.nn import functional
@@ -22,7 +21,7 @@ from mpengine.kernels.interface import (
     Norm,
     Precision,
 )
-from mpengine.kernels.noise import splitmix, uniform
+from mpengine.kernels.noise import draw
 
 ACTIVATIONS: dict[Activation, Callable[[Tensor], Tensor]] = {
     "none": lambda x: x,
@@ -71,8 +70,9 @@ class TorchOperators:
         shape = (layers, blocks, BLOCK_TOKENS, heads, 2, head_size)
         return torch.empty(shape, dtype=self.dtype, device=self.device)
 
-    def copy_block(self, cache: Tensor, source: int, target: int) -> None:
-        cache[:, target] = cache[:, source]
+    def copy_blocks(self, cache: Tensor, copies: list[tuple[int, int]]) -> None:
+        for source, target in copies:
+            cache[:, target] = cache[:, source]
 
     def allocate_rows(self, rows: int, width: int) -> Tensor:
         return torch.empty(rows, width, device=self.device)
@@ -153,20 +153,12 @@ class TorchOperators:
             kept = kept[scores[kept] > -torch.inf]
             if sharpness and len(kept):
                 scaled = (scores[kept].double() - scores[kept[0]]) * sharpness
-                kept = kept[_draw(scaled, kept + choices.first_id, top_p, int(key))][None]
+                kept = kept[draw(scaled.numpy(), kept.numpy() + choices.first_id, top_p, int(key))][
+                    None
+                ]
             out[0] = len(kept) if row[0].isfinite() else -1
             if totals:
                 out[1], out[2] = row.logsumexp(0), scores.logsumexp(0)
             entries = torch.stack([kept + choices.first_id, scores[kept], row[kept]], 1)
             out[LIST_HEAD : LIST_HEAD + entries.numel()] = entries.flatten()
         return lists
-
-
-def _draw(ranked: Tensor, ids: Tensor, top_p: float, key: int) -> Tensor:
-    if top_p < 1:
-        shares = ranked.softmax(0)
-        ranked = ranked.masked_fill(
-            ranked < ranked[shares.cumsum(0) - shares < top_p][-1], -torch.inf
-        )
-    waits = -np.log1p(-uniform(splitmix(np.uint64(key), ids.numpy().astype(np.uint64))))
-    return (ranked - torch.from_numpy(waits).log()).argmax()

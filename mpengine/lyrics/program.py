@@ -55,14 +55,7 @@ class Program:
         self._line_ends = frozenset(lexicon.line_ends(self.line_id) or {()})
         self.gaps = [self._gap(run.after, run.ends_line) for run in stanza.runs]
         opening = lexicon.spell(stanza.opening.strip())
-        last = lexicon.tokenizer.decode(prompt.ids[-4:])[-1:]
-        opens_line = not last or lexicon.tokenizer.ends_line(prompt.ids[-1])
-        if not opens_line and PHRASE_END.match(last):
-            self.entry = frozenset([opening, lexicon.spell("\n") + opening])
-        else:
-            self.entry = frozenset(
-                end + opening for end in ([()] if opens_line else self._line_ends)
-            )
+        self.entry = frozenset(gap + opening for gap in self._gap_after(prompt.ids))
         self.reentry = frozenset([opening])
         self._fallback = self._place(Random(0))
 
@@ -77,6 +70,17 @@ class Program:
             return self._place(Random(seed)) if self._words else self._fallback
         except InputError:  # a tight form, where this seed's search ran out
             return self._fallback
+
+    def _gap_after(self, prompt: list[int]) -> Spellings:
+        """The form starts on a line of its own."""
+        tokenizer, newline = self.lexicon.tokenizer, self.lexicon.spell("\n")
+        if not (
+            last := tokenizer.decode(prompt[-4:])[-1:]
+        ):  # at the very start it may write a title
+            return frozenset([newline if self.line_id is None else ()])
+        if tokenizer.ends_line(prompt[-1]):
+            return frozenset([()])
+        return frozenset([(), newline]) if PHRASE_END.match(last) else self._line_ends
 
     def _gap(self, text: str, ends_line: bool) -> Spellings:
         """What the model is shown for the text between two runs."""

@@ -1,7 +1,7 @@
 """From logits to a query's answer. Each rank shortlists its own ids, and rank 0 merges."""
 
 from collections.abc import Sequence
-from functools import lru_cache, reduce
+from functools import reduce
 from typing import NamedTuple, TypeAlias, cast
 
 import numpy as np
@@ -17,13 +17,11 @@ from mpengine.kernels.interface import (
     REPEATED,
     SETTINGS,
     Choices,
-    Forward,
     Ids,
     Operators,
 )
+from mpengine.kernels.noise import draw
 from mpengine.model.plan import Candidates, Query
-
-MERGED_ROWS = 32  # at a time
 
 
 class Shortlist(NamedTuple):
@@ -129,75 +127,35 @@ class Shortlister:
 
 
 class Merger:
-    """Makes one answer of each rank's part. What is left to choose, the same operator chooses."""
+    """Makes one answer of each rank's part. A whole row goes through the same operator again."""
 
     def __init__(self, ops: Operators, vocab_size: int, forbidden: Ids) -> None:
-        self._ops = ops
-        self._whole = Shortlister(ops.device, slice(0, vocab_size), forbidden, MERGED_ROWS, True)
-        self._logits = ops.allocate_rows(MERGED_ROWS, vocab_size)
-        self._rows = self._logits.numpy()
-        self._captured = lru_cache(None)(self._capture)
+        self._whole = Shortlister(ops.device, slice(0, vocab_size), forbidden, 1, is_whole=True)
+        self._row = ops.allocate_rows(1, vocab_size)
+        self._choose = ops.capture(lambda: (ops.shortlist(self._row, self._whole.choices),))
 
-    def _capture(self, rows: int) -> Forward:
-        return self._ops.capture(
-            lambda: (self._ops.shortlist(self._logits[:rows], self._whole.choices),)
-        )
-
-    def __call__(self, queries: list[Query], parts_by_rank: list[list[Part]]) -> list[Candidates]:
-        if len(parts_by_rank) == 1:  # a single rank leaves nothing undecided
-            return list(map(_candidates, queries, cast(list[Shortlist], parts_by_rank[0])))
-        by_query = list(zip(*parts_by_rank, strict=True))
-        merged: list[Shortlist] = []
-        for first in range(0, len(queries), MERGED_ROWS):
-            merged += self._merge(
-                queries[first : first + MERGED_ROWS], by_query[first : first + MERGED_ROWS]
-            )
-        return list(map(_candidates, queries, merged))
-
-    def _merge(self, queries: list[Query], by_query: list[tuple[Part, ...]]) -> list[Shortlist]:
-        merged: dict[int, Shortlist] = {}
-        undecided: dict[int, Query] = {}
-        for index, (query, parts) in enumerate(zip(queries, by_query, strict=True)):
-            lists = [part for part in parts if isinstance(part, Shortlist)]
-            if not lists:
-                np.concatenate(parts, out=self._rows[len(undecided)])
-                undecided[index] = query
-                continue
-            merged[index] = joined = _join(lists, query)
-            if query.temperature and len(joined.entries) > 1:
-                ids, scores, _ = np.array(joined.entries).T
-                row = self._rows[len(undecided)]
-                row[1:], row[0] = (
-                    -np.inf,
-                    np.finfo(np.float32).min,
-                )  # which shows the row to be sound
-                row[ids.astype(int)] = scores
-                undecided[index] = Query(
-                    temperature=query.temperature, top_p=query.top_p, key=query.key
-                )
-        if undecided:
-            self._whole.stage(asked := list(undecided.values()), len(asked))
-            chosen = self._whole.collect(asked, self._logits, self._captured(len(asked))()[0])
-            for index, choice in zip(undecided, chosen, strict=True):
-                assert isinstance(choice, Shortlist)
-                if index in merged:
-                    drawn = [
-                        entry for entry in merged[index].entries if entry[0] == choice.entries[0][0]
-                    ]
-                    choice = merged[index]._replace(entries=drawn)
-                merged[index] = choice
-        return [merged[index] for index in range(len(queries))]
+    def __call__(self, query: Query, parts: Sequence[Part]) -> Candidates:
+        if not isinstance(parts[0], Shortlist):
+            np.concatenate(parts, out=self._row.numpy()[0])
+            self._whole.stage([query], 1)
+            parts = self._whole.collect([query], self._row, *self._choose())
+        lists = cast(Sequence[Shortlist], parts)
+        return _candidates(query, lists[0] if len(lists) == 1 else _join(lists, query))
 
 
 def _best_first(entry: list[float]) -> tuple[float, float]:
     return -entry[1], entry[0]
 
 
-def _join(lists: list[Shortlist], query: Query) -> Shortlist:
+def _join(lists: Sequence[Shortlist], query: Query) -> Shortlist:
+    entries = sorted((entry for part in lists for entry in part.entries), key=_best_first)[
+        : query.top_k or None
+    ]
+    if query.temperature and len(entries) > 1:
+        ids, scores, _ = np.array(entries).T
+        entries = [entries[draw(scores / query.temperature, ids, query.top_p, query.key)]]
     return Shortlist(
-        sorted((entry for part in lists for entry in part.entries), key=_best_first)[
-            : query.top_k or None
-        ],
+        entries,
         float(reduce(np.logaddexp, (part.log_total for part in lists))) if query.logprobs else 0,
         float(reduce(np.logaddexp, (part.score_total for part in lists))) if query.logprobs else 0,
         sorted((pair for part in lists for pair in part.alternatives), key=lambda pair: -pair[1]),

@@ -98,8 +98,8 @@ class Step:
 
     def run(self, plan: Plan) -> tuple[Tensor, ...]:
         """The hidden states, logits and shortlists. No value of theirs is read here."""
-        for source, target in plan.copies:
-            self._group.ops.copy_block(self._cache, source, target)
+        if plan.copies:
+            self._group.ops.copy_blocks(self._cache, plan.copies)
         shape = shape_of(plan, self._group.ops.wants_buckets)
         self._stage(plan.segments, shape)
         self._shortlister.stage(plan.queries(), shape.outputs)

@@ -21,7 +21,7 @@ from mpengine.kernels.cpu.jit import CompileNotice
 from mpengine.kernels.interface import BLOCK_TOKENS
 from mpengine.model.config import ModelConfig
 from mpengine.model.plan import Limits, Plan, Query, Segment
-from mpengine.model.shortlist import MERGED_ROWS, Merger
+from mpengine.model.shortlist import Merger
 from mpengine.mpu.launch import LOOPBACK
 from mpengine.mpu.world import World
 from mpengine.options import EngineOptions
@@ -70,7 +70,7 @@ class Cluster:
                     self._connect(crew)
                 crew.call("calibrate")
                 merger = Merger(
-                    cpu_operators("fp32", torch.get_num_threads(), MERGED_ROWS),
+                    cpu_operators("fp32", 1, 1),
                     self.config.vocab_size,
                     forbidden,
                 )
@@ -81,7 +81,7 @@ class Cluster:
             # Compile or load every kernel now, so that no request's time includes it.
             query = Query(top_k=2, temperature=1.0, logprobs=True)
             for replica, is_draft in product(self.replicas, {False, with_draft}):
-                replica.execute(Plan([], [Segment([0], 0, [0], [query], False)], is_draft))
+                replica.execute(Plan([(1, 0)], [Segment([0], 0, [0], [query], False)], is_draft))
 
     def _connect(self, crew: Crew) -> None:
         """Have the ranks meet for torch.distributed, at a store of their own."""

@@ -64,7 +64,9 @@ class Replica:
 
     def execute(self, plan: Plan) -> list[Outcome]:
         replies: list[Reply] = self._crew.call("step", plan)
-        answers = iter(self._merger(plan.queries(), [reply.parts for reply in replies]))
+        answers = map(
+            self._merger, plan.queries(), zip(*(reply.parts for reply in replies), strict=True)
+        )
         hidden = iter(replies[0].hidden)
         return [
             Outcome(

@@ -1,5 +1,6 @@
 """The life of every rank but the first: do as rank 0 says, and leave when it does."""
 
+import gc
 import os
 import pickle
 import sys
@@ -30,6 +31,7 @@ def serve(link: Link, name: str | None) -> NoReturn:
     from mpengine.runtime.rank import Rank
 
     rank = Rank(watchdog)
+    gc.freeze()  # or each full collection would walk all of torch's objects
     while True:
         try:
             method, *arguments = link.receive()

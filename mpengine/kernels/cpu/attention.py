@@ -5,12 +5,13 @@ For each head, a block holds its keys as [head size, BLOCK_TOKENS] and then its 
 side of a tile, and prefill and decode do the same arithmetic.
 """
 
+import numpy as np
 from numpy import float32
 
 from mpengine.kernels.cpu import vector as v
 from mpengine.kernels.cpu.elementary import exponentiate, write
 from mpengine.kernels.cpu.formats import FP16, LANES, TILE_ROWS
-from mpengine.kernels.cpu.intrinsics import at, float_from_bits, prefetch
+from mpengine.kernels.cpu.intrinsics import at, float_from_bits, pointer_to, prefetch
 from mpengine.kernels.cpu.jit import Bytes, Floats, Integers, Kernel, helper
 from mpengine.kernels.cpu.rowwise import padded
 from mpengine.kernels.cpu.tile import key_tile, value_tile
@@ -117,3 +118,19 @@ def attend(format: int) -> Kernel:
                         target[i] = sums[i] * share
 
     return Kernel(kernel, format)
+
+
+@Kernel
+def copy_heads(
+    task: int, tasks: int, cache: Floats, layers: int, blocks: int, heads: int, head_floats: int,
+    source: int, target: int,
+) -> None:  # fmt: skip
+    """Split by heads as `attend` is, which leaves a copy with the core that will read it."""
+    first, end = heads * task // tasks * head_floats, heads * (task + 1) // tasks * head_floats
+    for layer in range(layers):
+        old = at(cache, (layer * blocks + source) * heads * head_floats)
+        new = at(cache, (layer * blocks + target) * heads * head_floats)
+        for i in range(first, end, LANES):
+            prefetch(pointer_to(at(old, i + 1024), np.uint8))
+            prefetch(pointer_to(at(new, i + 1024), np.uint8))
+            v.store(new, i, v.load(old, i))

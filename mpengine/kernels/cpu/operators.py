@@ -86,10 +86,13 @@ class CpuOperators:
         shape = (layers, blocks, heads, 2, BLOCK_TOKENS, round_up(head_size, LANES))
         return self._arena.zeros(*shape, dtype=DTYPES[self._format])
 
-    def copy_block(self, cache: Tensor, source: int, target: int) -> None:
-        blocks = cache.numpy()  # torch would wake a team of threads of its own
-        for layer in blocks:
-            layer[target] = layer[source]
+    def copy_blocks(self, cache: Tensor, copies: list[tuple[int, int]]) -> None:
+        tape, tasks = Tape(self._threads), min(cache.shape[2], self._threads)
+        shape = (*cache.shape[:3], cache.stride(2) * cache.itemsize // 4)
+        for source, target in copies:
+            tape.add(attention.copy_heads, tasks, tasks, cache, *shape, source, target)
+        tape.seal()
+        tape.replay()
 
     def allocate_rows(self, rows: int, width: int) -> Tensor:
         return self._arena.zeros(rows, round_up(width, PANEL))[:, :width]

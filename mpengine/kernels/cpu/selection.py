@@ -59,12 +59,15 @@ def _ordinal(bits: int32) -> int32:
 @helper
 def keep_best(values: Floats, indices: Indices, size: int, count: int) -> int:
     """Keep exactly `count`, the earliest among equals."""
-    bits, low, high, above = pointer_to(values, int32), -(1 << 31), (1 << 31) - 1, int32(0)
+    bits, low, high, above = pointer_to(values, int32), -(1 << 31), (1 << 31) - 1, 0
     while high - low > 1:  # `count` values reach low; only `above` reach high
         middle, reached = int32((low + high) >> 1), int32(0)
         for i in range(size):
             reached = int32(reached + (_ordinal(bits[i]) >= middle))
-        low, high, above = (middle, high, above) if reached >= count else (low, middle, reached)
+        if reached >= count:
+            low = int(middle)
+        else:
+            high, above = int(middle), int(reached)
     kept, ties = 0, count - above
     for i in range(size):
         ordinal = int(_ordinal(bits[i]))
