@@ -104,9 +104,10 @@ class Engine:
         task = self._task(prompt, params)
         params = task.params
         request = Request(params, len(task.prompt.ids), stream)
-        request.continues_prompt = task.prompt.line_id is None and not (
-            params.form and params.form.has_lines
-        )
+        has_lines = bool(params.form and params.form.has_lines)
+        request.continues_prompt = task.prompt.line_id is None and not has_lines
+        can_end = params.max_new_tokens >= 0 or params.stop or (task.end_ids and not has_lines)
+        request.is_endless = not can_end
         if params.max_new_tokens == 0:
             for sample in range(params.num_samples):
                 request.emit(Chunk(0, "", finish_reason="length"), sample)

@@ -21,15 +21,6 @@ Watch: TypeAlias = Callable[[Request], AbstractContextManager[object]]
 CONTROL_CHARACTERS = dict.fromkeys({*range(0x20), *range(0x7F, 0xA0)} - {ord("\n"), ord("\t")})
 
 
-def is_endless(params: SamplingParams) -> bool:
-    has_no_end = (
-        params.ignore_eos
-        or params.prompt_format == "lines"
-        or bool(params.form and params.form.has_lines)
-    )
-    return params.max_new_tokens < 0 and not params.stop and has_no_end
-
-
 class Answerer:
     def __init__(self, engine: Engine, params: SamplingParams, fit: Fit, copy: str | None) -> None:
         self.engine, self.params, self._fit = engine, params, fit
@@ -39,11 +30,11 @@ class Answerer:
 
     def answer(self, prompt: str, watch: Watch = lambda _: nullcontext()) -> None:
         params = self._fit(self.engine, prompt, self.params)
-        if params.num_samples > 1 and is_endless(params):
-            raise InputError("an endless text leaves no room for a second sample")
         start = time.perf_counter()
         request = self.engine.submit(prompt, params, stream=True)
         try:
+            if params.num_samples > 1 and request.is_endless:
+                raise InputError("an endless text leaves no room for a second sample")
             if self._copy_path and not self._copy:  # only now is there something to replace it with
                 self._copy = Path(self._copy_path).expanduser().open("w", encoding="utf-8")
             with watch(request):

@@ -16,7 +16,7 @@ from typing import IO, Any, Self
 from rich import progress
 from rich.console import Console
 
-from mpengine.cli.answers import Fit, is_endless
+from mpengine.cli.answers import Fit
 from mpengine.cli.rows import Row, RowReader
 from mpengine.decoding.request import Request
 from mpengine.decoding.seeds import derive
@@ -170,7 +170,8 @@ def _submit(engine: Engine, params: SamplingParams, fit: Fit, row: Row, place: i
     defaults = fit(engine, row.prompt, params).given()
     if params.seed is not None:
         defaults["seed"] = derive("row", params.seed, place)
-    own = SamplingParams.from_flat(row.options or {}).over(defaults)
-    if is_endless(own):
+    request = engine.submit(row.prompt, SamplingParams.from_flat(row.options or {}).over(defaults))
+    if request.is_endless:
+        request.cancel()
         raise InputError("this row would never end: set max_new_tokens or stop")
-    return engine.submit(row.prompt, own)
+    return request

@@ -129,7 +129,8 @@ def _metavar(annotation: Any) -> str:
 def _read_config(path: str, names: Sequence[str]) -> dict[str, Any]:
     try:
         # As strings, like flags: YAML's own typing would read `stop: no` as false, `010` as 8.
-        contents = yaml.load(read_text(path, limit=_MOST_CONFIG_CHARACTERS), yaml.BaseLoader) or {}
+        text = read_text(path, limit=_MOST_CONFIG_CHARACTERS).replace("\N{NO-BREAK SPACE}", " ")
+        contents = yaml.load(text, yaml.BaseLoader) or {}
     except (yaml.YAMLError, RecursionError) as error:
         raise InputError(f"{path} is not valid YAML: {' '.join(str(error).split())}") from None
     if not isinstance(contents, dict):

@@ -1,5 +1,6 @@
 """The entry point: one line and an exit status for every way of ending."""
 
+import io
 import logging
 import os
 import sys
@@ -25,6 +26,8 @@ def main(arguments: Sequence[str] | None = None) -> NoReturn:
     handler.setFormatter(logging.Formatter("mpengine: %(message)s"))
     logger.setLevel(logging.INFO)
     logger.propagate = False
+    if isinstance(sys.stdout, io.TextIOWrapper):  # an ASCII locale cannot carry lyrics
+        sys.stdout.reconfigure(encoding="utf-8")
     status = 1
     try:
         # Before the flags are read: only rank 0 reads them, so a mistake is reported once.

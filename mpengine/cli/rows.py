@@ -30,7 +30,7 @@ class RowReader:
         self._file, self._prompt_field = file, prompt_field
         first = next((text for _, text in self._lines()), "")
         suffix = name.lower().rpartition(".")[2]
-        if suffix == "json" and (first.startswith("[") or first == "{"):
+        if suffix in ("json", "jsonl") and (first in ("[", "{") or first.startswith("[{")):
             raise InputError(
                 f"{name} is one JSON value; a batch needs JSONL, with an object a line"
             )

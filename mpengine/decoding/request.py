@@ -46,6 +46,7 @@ class Request:
         self.seeds = sample_seeds(params.seed, params.num_samples)
         self.done = False
         self.continues_prompt = True  # the text goes on in the prompt's last line
+        self.is_endless = False  # nothing but cancelling can end it
         self.wake_engine: Callable[[], None] = lambda: None
         self.wake_reader: Callable[[], object] = lambda: None  # for a reader that cannot block
         self._stream = stream

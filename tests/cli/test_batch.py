@@ -177,3 +177,22 @@ def test_after_kill_9_resume_writes_each_row_once(tiny, tmp_path):
     assert [json.loads(line)["id"] for line in output.read_text().splitlines()] == list(
         range(1, 3001)
     )
+
+
+def test_an_output_of_version_0_1_resumes(batch, tmp_path):
+    stored = (
+        '{"id": 1, "prompt": "春", "text": "风", "token_ids": [14], "finish_reason": "length", '
+        '"seed": 9, "logprobs": [-1.5], "sample": 0, "num_samples": 2}\n'
+        '{"id": 1, "prompt": "春", "text": "", "token_ids": [0], "finish_reason": "stop", '
+        '"seed": 8, "logprobs": [-2.5], "sample": 1, "num_samples": 2}\n'
+        '{"id": "b", "error": "line 2: no text"}\n'
+    )
+    (tmp_path / "out.jsonl").write_text(stored)
+    _, records = batch(jsonl({"prompt": "春"}, {"id": "b"}, {"prompt": "花"}), "--resume")
+    assert (tmp_path / "out.jsonl").read_text().startswith(stored)
+    assert [record["id"] for record in records] == [1, 1, "b", 3]
+
+
+def test_one_json_array_is_refused_whole(batch):
+    with pytest.raises(InputError, match="one JSON value"):
+        batch(json.dumps([{"prompt": "春"}], indent=1))

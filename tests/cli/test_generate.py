@@ -7,6 +7,7 @@ from mpengine.cli.flags import Settings
 from mpengine.options import EngineOptions
 from mpengine.text.families import load_tokenizer
 from tests.checkpoint.writers import save_cpm
+from tests.lyrics.checker import check
 from tests.runtime.jobs import free_port, launcher
 from tests.support import (
     ROOT,
@@ -166,3 +167,12 @@ def test_score_prints_the_perplexity(tiny, exact, tmp_path):
     assert float(done.stdout.split()[1]) == pytest.approx(
         2.718281828 ** (-sum(scores) / len(scores)), rel=1e-4
     )
+
+
+def test_a_template_file_fills_in_any_locale(tmp_path):
+    (tmp_path / "tune.lrc").write_bytes(
+        "[00:01.00]白日依山尽，\r\n[00:05.00]黄河＿＿＿。\r\n".encode("gbk")
+    )
+    flags = ["--prompt", "", "--template", tmp_path / "tune.lrc", "--rhyme-scheme", "ａａ"]
+    done = run(command("generate", *flags), env=environment(PYTHONIOENCODING="ascii"))
+    check(done.stdout.strip(), scheme="AA", template="白日依山尽，\n黄河___。")

@@ -23,6 +23,18 @@ _SOURCES = sorted(Path(__file__).parent.parent.rglob("*.py"))
 _DIGEST = hashlib.sha256(b"".join(path.read_bytes() for path in _SOURCES)).hexdigest()[:12]
 
 
+def _can_cache() -> bool:
+    """Beside the sources, or failing that in the user's cache folder. There may be neither."""
+    try:
+        numba.njit(_can_cache, cache=True)
+    except RuntimeError:
+        return False
+    return True
+
+
+_CACHE = _can_cache()
+
+
 def _versioned(function: Callable[..., Any]) -> Callable[..., Any]:
     # Numba's cache sees changes to a function's own file, but not to the files that it calls.
     function.__qualname__ += _DIGEST
@@ -36,7 +48,7 @@ def helper(function: Callable[..., Any]) -> Any:
 
 def compiled(function: Callable[..., Any], parallel: bool = False) -> Any:
     """Compile a function for Python to call."""
-    return numba.njit(_versioned(function), cache=True, nogil=True, parallel=parallel, **_OPTIONS)
+    return numba.njit(_versioned(function), cache=_CACHE, nogil=True, parallel=parallel, **_OPTIONS)
 
 
 class Kernel:
@@ -54,7 +66,7 @@ class Kernel:
         hints = get_type_hints(self._function, include_extras=True)
         del hints["return"]
         words = [types.int64 if hint is int else hint.__metadata__[0] for hint in hints.values()]
-        return numba.cfunc(types.void(*words), cache=True, **_OPTIONS)(self._function)
+        return numba.cfunc(types.void(*words), cache=_CACHE, **_OPTIONS)(self._function)
 
 
 @cache

@@ -13,7 +13,7 @@ from numba.extending import lower_builtin, lower_cast, models, register_model, t
 
 from mpengine.kernels.cpu.dots import FLOATS, WORDS, splat
 from mpengine.kernels.cpu.formats import LANES
-from mpengine.kernels.cpu.intrinsics import F16, I16, I32, I64, call, instruction
+from mpengine.kernels.cpu.intrinsics import I16, I32, I64, call, instruction
 
 Vector: TypeAlias = Any
 
@@ -30,7 +30,7 @@ class _VectorModel(models.PrimitiveModel):
 
 _V, _INT = _VectorType("Vector"), types.int64
 _FLOATS, _HALVES, _BYTES = map(types.CPointer, (types.float32, types.uint16, types.uint8))
-_HALF_VECTOR, _LANE_NUMBERS = ir.VectorType(F16, LANES), WORDS(list(range(LANES)))
+_LANE_NUMBERS = WORDS(list(range(LANES)))
 
 
 @lower_cast(types.Number, _V)
@@ -81,19 +81,9 @@ def load(b: ir.IRBuilder, base: ir.Value, index: ir.Value) -> ir.Value:
     return b.load(_place(b, base, index, FLOATS), align=1)
 
 
-@instruction(_V(_HALVES, _INT))
-def load_halves(b: ir.IRBuilder, base: ir.Value, index: ir.Value) -> ir.Value:
-    return b.fpext(b.load(_place(b, base, index, _HALF_VECTOR), align=1), FLOATS)
-
-
 @instruction(types.void(_FLOATS, _INT, _V))
 def store(b: ir.IRBuilder, base: ir.Value, index: ir.Value, v: ir.Value) -> None:
     b.store(v, _place(b, base, index, FLOATS), align=1)
-
-
-@instruction(types.void(_HALVES, _INT, _V))
-def store_halves(b: ir.IRBuilder, base: ir.Value, index: ir.Value, v: ir.Value) -> None:
-    b.store(b.fptrunc(v, _HALF_VECTOR), _place(b, base, index, _HALF_VECTOR), align=1)
 
 
 @instruction(types.void(_HALVES, _INT, _V))

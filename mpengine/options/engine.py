@@ -1,0 +1,40 @@
+"""The options of an engine."""
+
+from typing import Literal
+
+from mpengine.kernels.interface import Precision
+from mpengine.options.base import Options, PathText, option
+
+
+class EngineOptions(Options):
+    """The model and how it is run."""
+
+    model: PathText | None = option(None, "hub name or folder (default: the bundled 宋词 model)")
+    tokenizer: PathText | None = option(None, "hub name or folder, if not the model's")
+    num_attention_heads: int | None = option(None, "for checkpoints that do not store it", ge=1)
+    start_token: str | None = option(None, "token that opens a prompt, if not the usual one")
+    end_token: str | None = option(None, "token that ends a text, if not the usual one")
+    newline_token: str | None = option(None, "token that stands for a line break")
+
+    model_parallel: int | None = option(
+        None,
+        "ranks that share one copy of the model (default: all that were launched)",
+        ge=1,
+        le=128,
+    )
+    device: Literal["cpu", "cuda"] | None = option(None, "(default: cuda, if each rank has a GPU)")
+    precision: Precision = option("fp16", "of the weights and the cache")
+    kernels: Literal["numba", "triton", "torch"] | None = option(
+        None, "(default: numba on a CPU, torch on a GPU)"
+    )
+    threads: int | None = option(None, "for each rank (default: its share of the cores)", ge=1)
+    window: int | None = option(None, "tokens the model sees at once (default: its limit)", ge=4)
+    batch_size: int = option(16, "sequences that share a step", ge=1, le=1024)
+    cache_size: int | None = option(
+        None, "tokens in the KV cache (default: a window for each of the batch)", ge=1, le=1 << 24
+    )
+    speculate: bool = option(True, "guess tokens ahead where that is faster; the text is the same")
+    draft_memory: int = option(512, "MiB that a 4-bit copy for guessing may take", ge=0)
+    shared_memory: bool = option(True, "let CPU ranks on one host sum through shared memory")
+    distributed_backend: Literal["nccl", "gloo"] = option("nccl", "between GPUs; CPUs use gloo")
+    timeout: float = option(300, "seconds before a silent rank counts as lost", ge=2, le=1e6)
