@@ -17,6 +17,7 @@ from mpengine.options import SamplingParams
 Fit: TypeAlias = Callable[[Engine, Any, SamplingParams], SamplingParams]
 Watch: TypeAlias = Callable[[Request], AbstractContextManager[object]]
 
+_FRAME_SECONDS = 0.02  # waking for every token would take a core from the model
 # A model can spell escape sequences, and a terminal would obey them.
 CONTROL_CHARACTERS = dict.fromkeys({*range(0x20), *range(0x7F, 0xA0)} - {ord("\n"), ord("\t")})
 
@@ -65,6 +66,7 @@ class Answerer:
                     current += 1
                     text += "\n" if current == len(request.seeds) else "\n\n"
                 self._write(text)
+            request.wait(_FRAME_SECONDS)
         if current < len(request.seeds):
             self._write("\n")
         return tokens, current == len(request.seeds)

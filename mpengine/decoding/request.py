@@ -44,7 +44,7 @@ class Request:
     def __init__(self, params: SamplingParams, prompt_tokens: int, stream: bool) -> None:
         self.params, self.prompt_tokens = params, prompt_tokens
         self.seeds = sample_seeds(params.seed, params.num_samples)
-        self.done = False
+        self._finished = threading.Event()
         self.continues_prompt = True  # the text goes on in the prompt's last line
         self.is_endless = False  # nothing but cancelling can end it
         self.wake_engine: Callable[[], None] = lambda: None
@@ -54,6 +54,13 @@ class Request:
         self._error: Exception | None = None
         self._changed = threading.Condition()
         self._results: list[Result] | None = None
+
+    @property
+    def done(self) -> bool:
+        return self._finished.is_set()
+
+    def wait(self, timeout: float | None = None) -> bool:
+        return self._finished.wait(timeout)
 
     @property
     def most_new_tokens(self) -> float:
@@ -74,7 +81,8 @@ class Request:
     def finish(self, error: Exception | None = None) -> None:
         with self._changed:
             if not self.done:
-                self.done, self._error = True, error
+                self._error = error
+                self._finished.set()
                 self._notify()
 
     def _notify(self) -> None:

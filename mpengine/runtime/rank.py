@@ -1,5 +1,6 @@
 """What one rank can be told to do. Rank 0 calls its own directly, and the others by link."""
 
+import gc
 from collections.abc import Callable
 from datetime import timedelta
 
@@ -66,3 +67,4 @@ class Rank:
         if hasattr(self, "group"):
             self.group.close()
             del self.group
+            gc.collect()  # recordings refer to their model, which would otherwise linger

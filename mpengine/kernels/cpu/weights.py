@@ -1,5 +1,6 @@
 """Weights in the kernels' layouts."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -43,7 +44,12 @@ class Table:
 
 
 def pack(
-    arena: Arena, weight: Tensor, bias: Tensor | None, format: int, draft: int | None = None
+    arena: Arena,
+    weight: Tensor,
+    bias: Tensor | None,
+    format: int,
+    draft: int | None = None,
+    adjust: Callable[[Tensor], Tensor] = lambda rows: rows,
 ) -> Panels:
     (outputs, inputs), depth = weight.shape, DEPTH[format]
     panels, steps = -(-outputs // PANEL), -(-inputs // depth)
@@ -54,6 +60,7 @@ def pack(
             packed[first : first + chunk],
             weight[first * PANEL : (first + chunk) * PANEL],
         )
+        part = adjust(part)
         if (missing := (0, steps * depth - inputs, 0, len(target) * PANEL - len(part))) != (0,) * 4:
             part = torch.nn.functional.pad(part, missing)
         part = part.unflatten(0, (-1, PANEL)).unflatten(2, (steps, depth))
@@ -65,7 +72,7 @@ def pack(
     padded_bias = arena.zeros(panels * PANEL)
     if bias is not None:
         padded_bias[:outputs] = bias
-    twin = None if draft is None else pack(arena, weight, bias, draft)
+    twin = None if draft is None else pack(arena, weight, bias, draft, None, adjust)
     return Panels(format, packed, padded_bias, outputs, inputs, twin)
 
 
@@ -75,10 +82,7 @@ def make_screen(
     channels = hidden.square().mean(0).topk(KEPT_CHANNELS).indices
     mean = table[:: max(1, len(table) // 4096)].float().mean(0).half().index_fill(0, channels, 0)
     kept = torch.nn.functional.pad(table[:, channels], (0, 1), value=1)
-    rest = (table - mean).index_fill_(1, channels, 0)
-    return Screen(
-        channels,
-        mean.float(),
-        pack(arena, kept, None, FP16),
-        pack(arena, rest, None, format, draft),
+    rest = pack(
+        arena, table, None, format, draft, lambda rows: (rows - mean).index_fill_(1, channels, 0)
     )
+    return Screen(channels, mean.float(), pack(arena, kept, None, FP16), rest)
