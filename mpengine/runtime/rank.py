@@ -1,5 +1,6 @@
 """What one rank can be told to do. Rank 0 calls its own directly, and the others by link."""
 
+import ctypes
 import gc
 from collections.abc import Callable
 from datetime import timedelta
@@ -14,6 +15,9 @@ from mpengine.model.step import Reply, Step
 from mpengine.mpu.group import Group, SegmentName
 from mpengine.mpu.link import Watchdog
 from mpengine.runtime.setup import Place, Setup, describe_host, operators_for
+
+# glibc keeps the holes that a load's temporaries leave between its small, lasting tensors.
+_trim_heap = getattr(ctypes.CDLL(None), "malloc_trim", lambda _: 0)
 
 
 class Rank:
@@ -35,6 +39,7 @@ class Rank:
 
         def read(name: str, part: slice) -> Tensor:
             self.on_read()
+            _trim_heap(0)
             return checkpoint.read(name, part)
 
         try:

@@ -1,5 +1,6 @@
 """Where the ranks are, and from that, which device, back end and threads each one gets."""
 
+import math
 import os
 import socket
 from contextlib import suppress
@@ -17,7 +18,9 @@ from mpengine.model.config import ModelConfig
 from mpengine.model.plan import Limits
 from mpengine.options import EngineOptions
 
-LEAST_DRAFT_WEIGHTS = 20_000_000  # fewer stay in the processor's cache, where 4 bits gain nothing
+# Below these a 4-bit draft saves too little: the weights stay in the processor's cache, or at int8,
+# the head that both models read is too much of a step.
+LEAST_DRAFT_WEIGHTS = {"fp32": 2e7, "fp16": 2e7, "int8": 2.5e8, "int4": math.inf}
 _DRAFT_BYTES_A_WEIGHT = 0.5625
 
 
@@ -63,15 +66,11 @@ def choose_back_end(options: EngineOptions, places: list[Place]) -> EngineOption
 
 
 def wants_draft(options: EngineOptions, config: ModelConfig) -> bool:
-    """A 4-bit copy gains only against 16 bits or more."""
-    most = options.draft_memory * 2**20 / _DRAFT_BYTES_A_WEIGHT
-    is_wide = options.precision in ("fp32", "fp16")
-    return (
-        options.speculate
-        and options.kernels == "numba"
-        and is_wide
-        and LEAST_DRAFT_WEIGHTS <= config.weight_count <= most
+    least, most = (
+        LEAST_DRAFT_WEIGHTS[options.precision],
+        options.draft_memory * 2**20 / _DRAFT_BYTES_A_WEIGHT,
     )
+    return options.speculate and options.kernels == "numba" and least <= config.weight_count <= most
 
 
 def operators_for(rank: int, setup: Setup) -> Operators:

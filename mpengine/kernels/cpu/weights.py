@@ -72,7 +72,9 @@ def pack(
     padded_bias = arena.zeros(panels * PANEL)
     if bias is not None:
         padded_bias[:outputs] = bias
-    twin = None if draft is None else pack(arena, weight, bias, draft, None, adjust)
+    twin = (
+        None if draft is None or draft == format else pack(arena, weight, bias, draft, None, adjust)
+    )
     return Panels(format, packed, padded_bias, outputs, inputs, twin)
 
 
