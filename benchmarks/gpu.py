@@ -1,7 +1,7 @@
 """Check and time the GPU path, with no downloads: python -m benchmarks.gpu
 
-Each part reports its own failure and the rest go on. --rehearse runs a toy model under Triton's
-interpreter on the CPU, which tries this script and times nothing of interest.
+Each part reports its own failure and the rest go on. With TRITON_INTERPRET=1 it rehearses a toy
+model on the CPU, which tries this script and times nothing of interest.
 """
 
 import argparse
@@ -169,20 +169,17 @@ def main() -> int:
         "--models", nargs="+", default=["124M", "774M", "CPM"], choices=checkpoints.SHAPES
     )
     parser.add_argument("--seconds", type=float, default=480, help="start no part after this long")
-    parser.add_argument("--rehearse", action="store_true")
     args = parser.parse_args()
-    if args.rehearse:
-        os.environ["TRITON_INTERPRET"], args.models = "1", ["toy"]
+    if rehearse := os.environ.get("TRITON_INTERPRET") == "1":
+        args.models = ["toy"]
     elif not torch.cuda.is_available():
         parser.error("torch finds no GPU")
-    print(
-        "rehearsal" if args.rehearse else torch.cuda.get_device_name(), f"torch {torch.__version__}"
-    )
+    print("rehearsal" if rehearse else torch.cuda.get_device_name(), f"torch {torch.__version__}")
     torch.set_grad_enabled(False)
-    bench, begun, unfinished = Bench(args.rehearse), time.monotonic(), 0
+    bench, begun, unfinished = Bench(rehearse), time.monotonic(), 0
     folders = [checkpoints.huggingface(name) for name in args.models]
     # The most telling first, in case time runs out.
-    parts = [] if args.rehearse else [partial(bench.operators), partial(bench.fidelity, BUNDLED)]
+    parts = [] if rehearse else [partial(bench.operators), partial(bench.fidelity, BUNDLED)]
     parts += [partial(bench.fidelity, folder) for folder in folders]
     parts += [partial(bench.our_speed, folder, "triton", "fp16") for folder in folders]
     parts += [
