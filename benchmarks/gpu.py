@@ -1,166 +1,105 @@
 """Check and time the GPU path, with no downloads: python -m benchmarks.gpu
 
-Each part reports its own failure and the rest go on. With TRITON_INTERPRET=1 it rehearses a toy
-model on the CPU, which tries this script and times nothing of interest.
+Every contender loads, compiles and is checked at once, each in its own process. Then they are timed
+in turns, with the GPU to themselves. All three models together take 60 GB of its memory.
 """
 
 import argparse
-import gc
 import os
 import subprocess
 import sys
-import time
-import traceback
-from collections.abc import Callable
+import timeit
+from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import nullcontext
 from functools import partial
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import torch
 from torch.nn.attention import SDPBackend, sdpa_kernel
-from transformers import GPT2LMHeadModel
 
-from benchmarks import checkpoints
+from benchmarks import checkpoints, fidelity
+from benchmarks.contender import Contender, in_a_process, rate, take_turns
 from benchmarks.engines.mpengine import decode_logits, params_for
-from benchmarks.workloads import FIDELITY_BOUNDS, TOP_K, TOP_P, WORKLOADS, Workload
+from benchmarks.workloads import WORKLOADS, Workload, passages
 from mpengine import Engine
 from mpengine.checkpoint.locate import BUNDLED
+from mpengine.model.plan import Plan, Query, Segment
+
+GPU_WORKLOADS = WORKLOADS | {"batch": Workload(32, 32, 64)}
+# A contender, and what it is timed on. transformers compiles neither beams nor a prefill, has no
+# contrastive search, and is at its best when compiled for one batch size.
+ENTRIES = [
+    ("mpengine:fp16+cuda", tuple(GPU_WORKLOADS)),
+    ("mpengine:int8+cuda", ("single", "batch")),
+    ("transformers:fp16+cuda", ("single", "prefill", "batch", "beam")),
+    ("transformers:fp16+cuda+compiled", ("single",)),
+    ("transformers:fp16+cuda+compiled", ("batch",)),
+]
+IDS = np.random.default_rng(0).integers(2, 5000, 4000).tolist()
+_CHECKED = Workload(4, 8, 248)
 
 
-class Bench:
-    def __init__(self, rehearse: bool) -> None:
-        self.device = "cpu" if rehearse else "cuda"
-        self.workloads = {name: WORKLOADS[name] for name in ("single", "beam", "contrastive")}
-        self.workloads["batch 32"] = Workload(32, 32, 64)
-        self.checked_tokens = 6 if rehearse else 200
-        if rehearse:
-            self.workloads = {
-                name: w._replace(prompts=min(w.prompts, 2), prompt_tokens=9, new_tokens=2)
-                for name, w in self.workloads.items()
+def run_tests() -> subprocess.CompletedProcess:
+    """The operators against torch's, and whole jobs against transformers."""
+    tests = "tests/kernels/test_operators.py", "tests/kernels/triton_steps.py"
+    return subprocess.run(
+        [sys.executable, "-m", "pytest", "-q", "--tb=short", *tests],
+        env={"CUDA_VISIBLE_DEVICES": "0"} | os.environ | {"MPENGINE_TEST_KERNELS": "triton"},
+        cwd=Path(__file__).parent.parent, capture_output=True, text=True,
+    )  # fmt: skip
+
+
+def check_fidelity(folder: Path) -> list[tuple[str, bool]]:
+    """Along texts that the engine wrote, fed back a token at a time: singly, and side by side."""
+    from benchmarks.engines.transformers import Runner
+
+    reference, rows, prompts = Runner(folder, "fp32+cuda"), [], passages(IDS, _CHECKED, 0)
+    for precision in ("fp16", "int8"):
+        with Engine(folder, device="cuda", precision=precision, cache_size=2048) as engine:
+            results = engine.generate(prompts, params_for(_CHECKED, 0).replace(logprobs=True))
+            texts = [p + result.token_ids for p, result in zip(prompts, results, strict=True)]
+            ways = {
+                "1 row": [decode_logits(engine, [ids])[0] for ids in texts],
+                f"{len(texts)} rows": decode_logits(engine, texts),
             }
-        self.ours: dict[tuple[Path, str], float] = {}
-
-    def best_seconds(self, work: Callable[[], object]) -> float:
-        times = []
-        for _ in range(3):  # the first compiles and captures
-            begun = time.perf_counter()
-            work()
-            if self.device == "cuda":
-                torch.cuda.synchronize()
-            times.append(time.perf_counter() - begun)
-        return min(times)
-
-    def theirs(self, folder: Path, dtype: torch.dtype) -> GPT2LMHeadModel:
-        model = GPT2LMHeadModel.from_pretrained(folder, dtype=dtype).to(self.device).eval()
-        model.generation_config.eos_token_id = None
-        return model
-
-    def operators(self) -> None:
-        tests = Path(__file__).parent.parent / "tests" / "kernels"
-        words = [
-            sys.executable,
-            "-m",
-            "pytest",
-            "-q",
-            "--noconftest",
-            tests / "test_operators.py",
-            "-k",
-            "not ragged or gelu_tanh",
-        ]
-        subprocess.run(words, env=os.environ | {"MPENGINE_TEST_KERNELS": "triton"}, check=True)
-
-    def fidelity(self, folder: Path) -> None:
-        """Along a text that the Triton path itself generated, against transformers in fp32."""
-        model = self.theirs(folder, torch.float32)
-        for precision in ("fp16", "int8"):
-            with Engine(
-                folder, device=self.device, kernels="triton", precision=precision
-            ) as engine:
-                params = params_for(Workload(1, 1, self.checked_tokens), 0)
-                ids = [5, *engine.generate([[5]], params)[0].token_ids]
-                ours = torch.from_numpy(decode_logits(engine, ids)).log_softmax(-1)
-            exact = model(torch.tensor([ids], device=self.device)).logits[0].log_softmax(-1).cpu()
-            kl, same = (
-                (exact.exp() * (exact - ours)).sum(1).mean(),
-                (exact.argmax(1) == ours.argmax(1)).float().mean(),
-            )
-            print(f"{folder.name} {precision}: KL {kl:.2g}, same top token {same:.1%}")
-            if not (kl <= FIDELITY_BOUNDS[precision][0] and same >= FIDELITY_BOUNDS[precision][1]):
-                raise AssertionError("outside the bounds")
-
-    def prompts(self, workload: Workload) -> list[list[int]]:
-        return (
-            np.random.default_rng(0)
-            .integers(2, 400, (workload.prompts, workload.prompt_tokens))
-            .tolist()
+        exact = [fidelity.log_softmax(reference.logits(ids)) for ids in texts]
+        drawn = range(_CHECKED.prompt_tokens - 1, len(texts[0]) - 1)
+        error = max(
+            np.abs(table[drawn, result.token_ids] - result.logprobs).max()
+            for table, result in zip(exact, results, strict=True)
         )
+        most_kl, least_same = fidelity.BOUNDS[precision]
+        for way, logits in ways.items():
+            kl, same, _ = fidelity.compare(texts, logits, exact).values()
+            row = f"| {folder.name} | {precision} | {way} | {kl:.1e} | {same:.1%} | {error:.3f} |"
+            rows.append((row, kl <= most_kl and same >= least_same and error < 100 * most_kl))
+    return rows
 
-    def our_speed(self, folder: Path, kernels: str, precision: str) -> None:
-        options = {
-            "device": self.device,
-            "kernels": kernels,
-            "precision": precision,
-            "batch_size": 32,
-            "cache_size": 8192,
-        }
-        with Engine(folder, speculate=False, **options) as engine:
-            for name, workload in self.workloads.items():
-                if name == "single" or (kernels, precision) == ("triton", "fp16"):
-                    rate = workload.count / self.best_seconds(
-                        partial(engine.generate, self.prompts(workload), params_for(workload, 0))
-                    )
-                    self.ours.setdefault((folder, name), rate)
-                    print(f"{folder.name} {name}: mpengine {kernels} {precision} {rate:.0f}/s")
 
-    def their_speed(self, folder: Path, compiled: bool) -> None:
-        model = self.theirs(folder, torch.float16)
-        for name, workload in self.workloads.items():
-            if workload.penalty_alpha or (compiled and workload.beams > 1):
-                continue  # it has no contrastive search, and does not compile beams
-            ids = torch.tensor(self.prompts(workload), device=self.device)
-            options = (
-                {"num_beams": workload.beams}
-                if workload.beams > 1
-                else {"do_sample": True, "top_k": TOP_K, "top_p": TOP_P}
-            )
-            options |= (
-                {"cache_implementation": "static"} if compiled else {}
-            )  # which compiles the step
-            work = partial(
-                model.generate,
-                ids,
-                attention_mask=torch.ones_like(ids),
-                max_new_tokens=workload.new_tokens,
-                **options,
-            )
-            rate = workload.count / self.best_seconds(work)
-            lead = self.ours.get((folder, name), 0) / rate
-            print(
-                f"{folder.name} {name}: transformers {'compiled' if compiled else 'eager'} "
-                f"{rate:.0f}/s; ours is {lead:.2f}×"
-            )
+def prefill_milliseconds(runner: Any, compiled: bool, math: bool) -> float:
+    step, count = runner.engine._cluster._local._step, WORKLOADS["prefill"].prompt_tokens
+    plan = Plan([], [Segment([5] * count, 0, list(range(count // 32)), [Query(top_k=1)], False)])
+    layers = step._model.layers
+    if compiled:  # all but our own launches, whose options torch.compile cannot trace
+        step._ops._launch = torch.compiler.disable(partial(type(step._ops)._launch, step._ops))
+        step._model.layers = [torch.compile(layer, dynamic=False) for layer in layers]
+    with sdpa_kernel(SDPBackend.MATH) if math else nullcontext():
+        seconds = min(timeit.repeat(partial(step, plan), number=1, repeat=6))
+    step._model.layers = layers
+    vars(step._ops).pop("_launch", None)
+    return 1000 * seconds
 
-    def prefill(self, folder: Path) -> None:
-        """Our torch operators around each kind of attention, as they are and compiled."""
-        from mpengine.model.plan import Plan, Query, Segment
 
-        count = 9 if self.device == "cpu" else 256
-        plan = Plan([], [Segment([5] * count, 0, list(range(8)), [Query(top_k=1)], False)])
-        with Engine(folder, device=self.device, kernels="triton") as engine:
-            step = engine._cluster._local._step
-            for compiled in (False, True) if self.device == "cuda" else (False,):
-                if compiled:
-                    step._model.layers = [torch.compile(layer) for layer in step._model.layers]
-                for name, choice in {
-                    "math": partial(sdpa_kernel, SDPBackend.MATH),
-                    "flash": nullcontext,
-                }.items():
-                    with choice():
-                        print(
-                            f"{folder.name} prefill, {name}, {compiled=}: "
-                            f"{1000 * self.best_seconds(partial(step, plan)):.1f} ms"
-                        )
+def print_speeds(model: str, entries: list[tuple[str, tuple[str, ...], Contender]]) -> None:
+    for label, workload in GPU_WORKLOADS.items():
+        entrants = {name: contender for name, labels, contender in entries if label in labels}
+        rates = take_turns(entrants, IDS, workload, range(4))
+        theirs = [figure for name, figure in rates.items() if name.startswith("transformers")]
+        cells = [f"{rates[name]:,.0f}" if name in rates else "" for name in dict(ENTRIES)]
+        lead = f"{rates[ENTRIES[0][0]] / max(theirs):.1f}×" if theirs else ""
+        print("|", " | ".join([model, label, *cells, lead]), "|", flush=True)
 
 
 def main() -> int:
@@ -168,40 +107,43 @@ def main() -> int:
     parser.add_argument(
         "--models", nargs="+", default=["124M", "774M", "CPM"], choices=checkpoints.SHAPES
     )
-    parser.add_argument("--seconds", type=float, default=480, help="start no part after this long")
-    args = parser.parse_args()
-    if rehearse := os.environ.get("TRITON_INTERPRET") == "1":
-        args.models = ["toy"]
-    elif not torch.cuda.is_available():
+    models = parser.parse_args().models
+    if not torch.cuda.is_available():
         parser.error("torch finds no GPU")
-    print("rehearsal" if rehearse else torch.cuda.get_device_name(), f"torch {torch.__version__}")
-    torch.set_grad_enabled(False)
-    bench, begun, unfinished = Bench(rehearse), time.monotonic(), 0
-    folders = [checkpoints.huggingface(name) for name in args.models]
-    # The most telling first, in case time runs out.
-    parts = [] if rehearse else [partial(bench.operators), partial(bench.fidelity, BUNDLED)]
-    parts += [partial(bench.fidelity, folder) for folder in folders]
-    parts += [partial(bench.our_speed, folder, "triton", "fp16") for folder in folders]
-    parts += [
-        partial(bench.their_speed, folder, compiled)
-        for compiled in (True, False)
-        for folder in folders
+    print(torch.cuda.get_device_name(), f"with torch {torch.__version__}", flush=True)
+    os.environ.setdefault("OMP_NUM_THREADS", "2")
+    threads = ThreadPoolExecutor(16)
+    tests = threads.submit(run_tests)
+    folders = list(threads.map(partial(in_a_process, checkpoints.huggingface), models))
+    checks = [threads.submit(in_a_process, check_fidelity, each) for each in (BUNDLED, *folders)]
+    entries = {
+        model: [(name, labels, Contender(name, folder)) for name, labels in ENTRIES]
+        for model, folder in zip(models, folders, strict=True)
+    }
+    warming: list[Future] = []
+    for _, labels, contender in (entry for each in entries.values() for entry in each):
+        warming += [contender.version]
+        warming += [contender.call(rate, IDS, GPU_WORKLOADS[label], 0) for label in labels]
+    prefills = [
+        (model, compiled, math) for model in models for compiled in (0, 1) for math in (1, 0)
     ]
-    parts += [
-        partial(bench.our_speed, folders[-1], *choice)
-        for choice in [("triton", "int8"), ("torch", "fp16")]
-    ]
-    for part in [*parts, partial(bench.prefill, folders[0])]:
-        try:
-            if time.monotonic() - begun > args.seconds:
-                raise TimeoutError("not started")
-            part()
-        except Exception:
-            unfinished += 1
-            print(f"FAILED {part.func.__name__}{part.args}\n{traceback.format_exc(-6)}")
-        gc.collect()
-        sys.stdout.flush()
-    return bool(unfinished)
+    warming += [entries[model][0][2].call(prefill_milliseconds, *way) for model, *way in prefills]
+
+    print(tests.result().stdout[-3000:])
+    print("| Model | Precision | Step | KL | Same top token | Worst drawn log-probability |")
+    rows = [row for check in checks for row in check.result()]
+    print(*(row + ("" if holds else " OUT OF BOUNDS") for row, holds in rows), sep="\n", flush=True)
+    for future in warming:
+        future.result()
+
+    print("\n| Model | Workload |", " | ".join(dict(ENTRIES)), "| fp16 lead |")
+    for model in models:
+        print_speeds(model, entries[model])
+    print("\n| Model | torch.compile | Attention | Prefill of 512, ms |")
+    for model, compiled, math in prefills:
+        figure = entries[model][0][2].call(prefill_milliseconds, compiled, math).result()
+        print(f"| {model} | {bool(compiled)} | {'math' if math else 'flash'} | {figure:.1f} |")
+    return tests.result().returncode or not all(holds for _, holds in rows)
 
 
 if __name__ == "__main__":

@@ -2,14 +2,9 @@
 
 import argparse
 import json
-import multiprocessing
 import platform
-import resource
-import statistics
 import sys
-import time
 import timeit
-from concurrent.futures import ProcessPoolExecutor
 from importlib import import_module
 from importlib.metadata import version
 from pathlib import Path
@@ -17,16 +12,15 @@ from typing import Any
 
 import numpy as np
 
-from benchmarks import report
+from benchmarks import fidelity, report
+from benchmarks.contender import Contender, in_a_process, peak_megabytes, take_turns
 from benchmarks.workloads import (
     CACHE,
     FIDELITY_SHAPE,
     THREADS,
     WORKLOADS,
-    Workload,
     default_text,
     parse_workload,
-    passages,
     processor,
     read_folded,
 )
@@ -38,8 +32,6 @@ ENGINES = {
     "int8": "mpengine:int8 mpengine:int8+plain llamacpp:Q8_0 openvino:int8 ctranslate2:int8",
     "int4": "mpengine:int4 mpengine:int4+plain llamacpp:Q4_K_M openvino:int4",
 }
-_SETTLE_SECONDS = 0.15  # for the last engine's threads to stop spinning
-_runner: Any = None  # in each engine's own process
 
 
 def _prepare(name: str, folder: Path) -> None:
@@ -49,58 +41,12 @@ def _prepare(name: str, folder: Path) -> None:
     )
 
 
-def _load(name: str, folder: Path) -> str:
-    global _runner
-    module, _, variant = name.partition(":")
-    engine = import_module(f"benchmarks.engines.{module}")
-    _runner = engine.Runner(folder, variant)
-    return version(engine.PACKAGE)
+def _save_reference(runner: Any, rows: list[list[int]], path: Path) -> None:
+    np.save(path, np.stack([fidelity.log_softmax(runner.logits(row)) for row in rows]))
 
 
-def _time(prompts: list[list[int]], workload: Workload, seed: int) -> float | None:
-    start = time.perf_counter()
-    made = _runner.generate(prompts, workload, seed)
-    seconds = time.perf_counter() - start
-    if made and made != [workload.new_tokens] * len(prompts):
-        raise RuntimeError(f"asked for {workload.new_tokens} tokens each, and got {made}")
-    return made and workload.count / seconds
-
-
-def _peak_megabytes() -> float:
-    import psutil
-
-    ranks = sum(child.memory_info().rss for child in psutil.Process().children())
-    status = Path("/proc/self/status").read_text() if sys.platform == "linux" else ""
-    # Not ru_maxrss where there is a choice: on Linux it starts from the parent's.
-    own = (
-        int(status.split("VmHWM:")[1].split()[0]) * 1024
-        if status
-        else resource.getrusage(0).ru_maxrss
-    )
-    return (own + ranks) / 1e6
-
-
-def _logprobs(ids: list[int]) -> np.ndarray:
-    logits = _runner.logits(ids).astype(np.float32)
-    logits -= logits.max(1, keepdims=True)
-    return logits - np.log(np.exp(logits).sum(1, keepdims=True, dtype=np.float64)).astype(
-        np.float32
-    )
-
-
-def _save_reference(rows: list[list[int]], path: Path) -> None:
-    np.save(path, np.stack([_logprobs(row) for row in rows]))
-
-
-def _fidelity(rows: list[list[int]], reference: Path) -> dict[str, float]:
-    figures = []
-    for row, exact in zip(rows, np.load(reference, mmap_mode="r"), strict=True):
-        ours = _logprobs(row)
-        divergence = (np.exp(exact) * (exact - ours)).sum(1, dtype=np.float64).mean()
-        agreement = (exact.argmax(1) == ours.argmax(1)).mean()
-        figures.append((divergence, agreement, -ours[range(len(row) - 1), row[1:]].mean()))
-    kl, same_top, loss = np.mean(figures, 0).tolist()
-    return {"kl": kl, "same_top": same_top, "perplexity": float(np.exp(loss))}
+def _fidelity(runner: Any, rows: list[list[int]], reference: Path) -> dict[str, float]:
+    return fidelity.compare(rows, map(runner.logits, rows), np.load(reference, mmap_mode="r"))
 
 
 def _bandwidth() -> float:
@@ -119,46 +65,28 @@ def _bandwidth() -> float:
     return block.nbytes / min(timeit.timeit(read, number=1) for read in reads * 7)
 
 
-def _process() -> ProcessPoolExecutor:
-    return ProcessPoolExecutor(1, multiprocessing.get_context("spawn"))
-
-
-def _once(function: Any, *arguments: Any) -> Any:
-    with _process() as process:
-        return process.submit(function, *arguments).result()
-
-
 def measure(
     names: list[str], folder: Path, ids: list[int], reference: Path | None, args: argparse.Namespace
 ) -> dict[str, Any]:
-    processes, results = {name: _process() for name in names}, {}
-    for name, process in processes.items():
-        results[name] = {"version": process.submit(_load, name, folder).result(), "rates": {}}
+    contenders, results = {}, {}
+    for name in names:
+        contenders[name] = Contender(name, folder)
+        results[name] = {"version": contenders[name].version.result(), "rates": {}}
+    seeds = range(args.first_seed, args.first_seed + args.repeats + 1)
     for label in args.workloads:
         workload = parse_workload(label)
-        entrants = [
-            name for name in names if name.startswith("mpengine") or not workload.penalty_alpha
-        ]
-        rates: dict[str, list[float]] = {name: [] for name in entrants}
-        for seed in range(
-            args.first_seed, args.first_seed + args.repeats + 1
-        ):  # the first warms up
-            for name in entrants:
-                time.sleep(_SETTLE_SECONDS)
-                if (
-                    rate := processes[name]
-                    .submit(_time, passages(ids, workload, seed), workload, seed)
-                    .result()
-                ):
-                    rates[name].append(rate)
-        for name, measured in rates.items():
-            if measured:
-                results[name]["rates"][label] = statistics.median(measured[1:])
-    for name, process in processes.items():
-        results[name]["peak_megabytes"] = process.submit(_peak_megabytes).result()
+        entrants = {
+            name: contender
+            for name, contender in contenders.items()
+            if name.startswith("mpengine") or not workload.penalty_alpha
+        }
+        for name, rate in take_turns(entrants, ids, workload, seeds).items():
+            results[name]["rates"][label] = rate
+    for name, contender in contenders.items():
+        results[name]["peak_megabytes"] = contender.call(peak_megabytes).result()
         if reference and "+plain" not in name:
-            results[name] |= process.submit(_fidelity, _fidelity_rows(ids), reference).result()
-        process.shutdown()
+            results[name] |= contender.call(_fidelity, _fidelity_rows(ids), reference).result()
+        contender.close()
     return results
 
 
@@ -213,14 +141,14 @@ def main() -> int:
         for name in names
         if not name.startswith(("mpengine", "transformers"))
     ):
-        _once(_prepare, name, folder)
+        in_a_process(_prepare, name, folder)
     if args.prepare_only:
         return 0
     reference = None if args.no_fidelity else CACHE / f"{folder.name}-{hash(tuple(ids)):x}.npy"
     if reference and not reference.exists():
-        with _process() as process:
-            process.submit(_load, "transformers:fp32", folder).result()
-            process.submit(_save_reference, _fidelity_rows(ids), reference).result()
+        exact = Contender("transformers:fp32", folder)
+        exact.call(_save_reference, _fidelity_rows(ids), reference).result()
+        exact.close()
 
     run = {
         "model": args.model,
@@ -228,7 +156,7 @@ def main() -> int:
         "text": args.text.name,
         "environment": f"{processor()}, Python {platform.python_version()}, "
         f"torch {version('torch')}, numba {version('numba')}",
-        "bandwidth": _once(_bandwidth),
+        "bandwidth": in_a_process(_bandwidth),
         "results": {p: measure(names, folder, ids, reference, args) for p, names in groups.items()},
     }
     print(report.table(run))

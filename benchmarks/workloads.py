@@ -10,8 +10,6 @@ TOP_K, TOP_P = 40, 0.9
 CACHE = Path(os.environ.get("XDG_CACHE_HOME", Path.home() / ".cache")) / "mpengine-benchmarks"
 THREADS = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 FIDELITY_SHAPE = (4, 512)
-# Against fp32: the most KL divergence, and the least share of positions with the same top token.
-FIDELITY_BOUNDS = {"fp16": (0.0003, 0.985), "int8": (0.005, 0.94), "int4": (0.12, 0.75)}
 
 
 class Workload(NamedTuple):

@@ -82,7 +82,8 @@ def reference_scores(model, ids):
 
 def environment(**extra):
     path = f"{BIN}{os.pathsep}{os.environ['PATH']}"
-    return os.environ | {"PYTHONPATH": str(ROOT), "PATH": path} | extra
+    modules = os.pathsep.join(filter(None, [str(ROOT), os.environ.get("PYTHONPATH")]))
+    return os.environ | {"PYTHONPATH": modules, "PATH": path} | extra
 
 
 def command(*arguments):

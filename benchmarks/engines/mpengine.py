@@ -1,15 +1,15 @@
-"""Variants: a precision, then any of `+plain` (no speculation) and `+2ranks`."""
+"""Variants: a precision, then any of `+plain` (no speculation), `+2ranks` and `+cuda`."""
 
 from pathlib import Path
 
 import numpy as np
 
 from benchmarks.workloads import TOP_K, TOP_P, Workload
-from mpengine import Engine, SamplingParams
+from mpengine import Engine, SamplingParams, __version__
 from mpengine.decoding.blocks import blocks_for
 from mpengine.model.plan import Plan, Query, Segment
 
-PACKAGE = "mpengine"
+VERSION = __version__  # it need not be installed
 
 
 def params_for(workload: Workload, seed: int) -> SamplingParams:
@@ -21,17 +21,22 @@ def params_for(workload: Workload, seed: int) -> SamplingParams:
     return params.replace(top_k=TOP_K, top_p=TOP_P, seed=seed)
 
 
-def decode_logits(engine: Engine, ids: list[int]) -> np.ndarray:
-    """A token at a time through the decode step. A nucleus query brings back whole rows."""
-    crew, rows, query = engine._cluster.replicas[0]._crew, [], Query(temperature=1, top_p=0.5)
-    for position, token in enumerate(ids):
-        blocks = list(range(blocks_for(position + 1)))
-        plan = Plan([], [Segment([token], position, blocks, [query], False)])
+def decode_logits(engine: Engine, texts: list[list[int]]) -> np.ndarray:
+    """[texts, positions, ids], a token of each text at a time through the decode step."""
+    crew, steps, room = engine._cluster.replicas[0]._crew, [], blocks_for(len(texts[0]))
+    query = Query(temperature=1, top_p=0.5)  # a nucleus brings back whole rows
+    for position, tokens in enumerate(zip(*texts, strict=True)):
+        segments = [
+            Segment([token], position, list(range(row * room, (row + 1) * room)), [query], False)
+            for row, token in enumerate(tokens)
+        ]
         if len(crew.ranks) > 1:
-            rows.append(np.concatenate([reply.parts[0] for reply in crew.call("step", plan)]))
+            replies = crew.call("step", Plan([], segments))
+            steps.append(np.concatenate([reply.parts for reply in replies], 1))
         else:
-            rows.append(crew._local._step.run(plan)[1][0].cpu().numpy().copy())
-    return np.stack(rows)
+            _, logits, _ = crew._local._step.run(Plan([], segments))
+            steps.append(logits[: len(texts)].cpu().numpy().copy())
+    return np.stack(steps, 1)
 
 
 class Runner:
@@ -41,12 +46,12 @@ class Runner:
             "model_parallel": 2 if "2ranks" in flags else 1,
             "speculate": "plain" not in flags,
         }
-        self._engine = Engine(folder, device="cpu", precision=precision, **options)
+        on_gpu = {"device": "cuda", "batch_size": 32, "cache_size": 4096}
+        options |= on_gpu if "cuda" in flags else {"device": "cpu"}
+        self.engine = Engine(folder, precision=precision, **options)
 
     def generate(self, prompts: list[list[int]], workload: Workload, seed: int) -> list[int]:
-        return [
-            len(r.token_ids) for r in self._engine.generate(prompts, params_for(workload, seed))
-        ]
+        return [len(r.token_ids) for r in self.engine.generate(prompts, params_for(workload, seed))]
 
     def logits(self, ids: list[int]) -> np.ndarray:
-        return decode_logits(self._engine, ids)
+        return decode_logits(self.engine, [ids])[0]

@@ -9,7 +9,9 @@ import numpy as np
 from mpengine.decoding.blocks import BlockPool
 from mpengine.decoding.drafting import Drafting
 from mpengine.decoding.job import Ask, Job
-from mpengine.model.plan import DECODE_TOKENS, NO_HIDDEN, Limits, Outcome, Plan, Segment
+from mpengine.model.plan import NO_HIDDEN, Limits, Outcome, Plan, Segment
+
+_DECODE_TOKENS = 8  # a segment this short is a decode, perhaps with guesses, and not a prefill
 
 
 class _Run:
@@ -126,15 +128,15 @@ class Scheduler:
             if (left := len(ask.sequence.tokens) - ask.sequence.cached)
         ]
         # Decoding goes first, so that a long prefill only ever takes what is left of a step.
-        for left, run, index in sorted(pending, key=lambda entry: entry[0] > DECODE_TOKENS):
+        for left, run, index in sorted(pending, key=lambda entry: entry[0] > _DECODE_TOKENS):
             if not (count := min(left, budget)):
                 break
             budget -= count
             sequence, queries, wants_hidden, _ = run.asks[index]
             start, first_query = sequence.cached, len(queries) - left
-            plan.copies.extend(sequence.claim(count))
             tokens = sequence.tokens[start : start + count]
             reached = queries[max(first_query, 0) : max(first_query + count, 0)]
+            plan.copies.extend(sequence.claim(count, bool(reached) and reached[-1].goes_on))
             plan.segments.append(Segment(tokens, start, sequence.blocks, reached, wants_hidden))
             owners.append((run, index))
         is_draft = all(left == 1 and run.asks[index].is_draft for left, run, index in pending)

@@ -42,14 +42,15 @@ class Sequence:
             self._pool.release(self.blocks[blocks_for(cached) :])
             del self.blocks[blocks_for(cached) :]
 
-    def claim(self, count: int) -> list[tuple[int, int]]:
-        """Take blocks for the next `count` tokens. Returns the copies to make before writing."""
+    def claim(self, count: int, and_next: bool) -> list[tuple[int, int]]:
+        """Take blocks for `count` tokens, and perhaps the next. Returns copies to make first."""
         copies = []
-        if self.cached % BLOCK_TOKENS and self._pool.is_shared(shared := self.blocks[-1]):
+        has_room = self.cached < len(self.blocks) * BLOCK_TOKENS
+        if has_room and self._pool.is_shared(shared := self.blocks[-1]):
             self.blocks[-1] = self._pool.take()
             self._pool.release([shared])
             copies.append((shared, self.blocks[-1]))
         self.cached += count
-        while len(self.blocks) < blocks_for(self.cached):
+        while len(self.blocks) < blocks_for(min(self.cached + and_next, self.window.size)):
             self.blocks.append(self._pool.take())
         return copies

@@ -14,9 +14,11 @@ _COLDEST = 1e-6  # a lower temperature is greedy
 
 
 def sampling_query(text: Continuation, params: SamplingParams, *seed: int) -> Query:
+    goes_on = text.length + 1 != params.max_new_tokens
     if params.temperature < _COLDEST:
-        return text.query()._replace(top_k=1)
+        return text.query()._replace(top_k=1, goes_on=goes_on)
     return text.query()._replace(
+        goes_on=goes_on,
         top_k=params.top_k,
         temperature=params.temperature,
         top_p=params.top_p or 1.0,

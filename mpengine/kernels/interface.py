@@ -43,7 +43,8 @@ class Batch(NamedTuple):
     blocks: Tensor  # [sequences, blocks in a window], the cache blocks of each sequence
     outputs: Tensor  # [outputs], the rows whose logits are wanted
     spans: list[Span]  # the same layout on the host, refilled for each step; not for recordings
-    length: int = 0  # if the batch is padded to a bucket: no sequence is longer
+    is_padded: bool = False  # to a bucket
+    decode_length: int = 0  # if padded, and each row is of another sequence: none is longer
 
 
 class Norm(NamedTuple):

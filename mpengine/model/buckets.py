@@ -1,22 +1,25 @@
 """The shapes that steps are recorded at.
 
-A CUDA graph is costly to record and fixed in its shape, so on a GPU short steps are padded up to a
-few growing sizes. A step with a prefill in it is bound by arithmetic, and runs at its own size.
+A CUDA graph is costly to record and fixed in its shape, so on a GPU steps are padded up to a few
+growing sizes. A step with a long prefill in it is bound by arithmetic, and runs at its own size.
 """
 
 from typing import NamedTuple
 
-from mpengine.model.plan import DECODE_TOKENS, Plan
+from mpengine.model.plan import Plan
 
 _LEAST_LENGTH = 256
+_LEAST_PREFILL_ROWS = 32
+_LONGEST_PADDED_SEGMENT = 64  # beyond this, flash attention beats attending a row at a time
 
 
 class Shape(NamedTuple):
     rows: int
     outputs: int
-    length: int = 0  # no sequence is longer; 0 if the step is not padded to a bucket
     wants_hidden: bool = True  # of every row, not only the outputs
     is_draft: bool = False
+    is_padded: bool = False
+    decode_length: int = 0  # if padded, and each row is of another sequence: none is longer
 
 
 def bucket(size: int) -> int:
@@ -24,9 +27,13 @@ def bucket(size: int) -> int:
 
 
 def shape_of(plan: Plan, in_buckets: bool) -> Shape:
-    counts = [len(segment.tokens) for segment in plan.segments]
-    if not in_buckets or max(counts) > DECODE_TOKENS:
+    counts, outputs = [len(segment.tokens) for segment in plan.segments], len(plan.queries())
+    if not in_buckets or max(counts) > _LONGEST_PADDED_SEGMENT:
         wants_hidden = any(segment.wants_hidden for segment in plan.segments)
-        return Shape(sum(counts), len(plan.queries()), 0, wants_hidden, plan.is_draft)
-    longest = max(segment.start + len(segment.tokens) for segment in plan.segments)
-    return Shape(bucket(sum(counts)), bucket(sum(counts)), max(_LEAST_LENGTH, bucket(longest)))
+        return Shape(sum(counts), outputs, wants_hidden, plan.is_draft)
+    rows = bucket(sum(counts))
+    if max(counts) > 1:
+        least = _LEAST_PREFILL_ROWS
+        return Shape(max(rows, least), max(bucket(outputs), least), is_padded=True)
+    length = max(_LEAST_LENGTH, bucket(max(segment.start for segment in plan.segments) + 1))
+    return Shape(rows, rows, is_padded=True, decode_length=length)

@@ -7,7 +7,6 @@ from numpy.typing import NDArray
 
 from mpengine.kernels.interface import Ids
 
-DECODE_TOKENS = 8  # a segment this short is a decode, perhaps with guesses, and not a prefill
 NO_IDS: Ids = np.empty(0, np.int64)
 NO_HIDDEN = np.empty((0, 0), np.float32)
 
@@ -35,6 +34,7 @@ class Query(NamedTuple):
     logprobs: bool = False  # normalise the answer
     alternatives: int = 0  # with that, also name this many likeliest tokens, before the edits
     target: int | None = None  # instead of all that: just this token
+    goes_on: bool = False  # a hint: the one token chosen will be run next
 
     @property
     def has_edits(self) -> bool:

@@ -1,7 +1,7 @@
 """From logits to a query's answer. Each rank shortlists its own ids, and rank 0 merges."""
 
 from collections.abc import Sequence
-from functools import reduce
+from functools import cached_property, reduce
 from typing import NamedTuple, TypeAlias, cast
 
 import numpy as np
@@ -17,11 +17,13 @@ from mpengine.kernels.interface import (
     REPEATED,
     SETTINGS,
     Choices,
+    Forward,
     Ids,
     Operators,
 )
 from mpengine.kernels.noise import draw
 from mpengine.model.plan import Candidates, Query
+from mpengine.model.transfer import upload
 
 
 class Shortlist(NamedTuple):
@@ -83,9 +85,9 @@ class Shortlister:
                 query.logprobs, query.penalize_logprobs,
             )  # fmt: skip
         if self.choices.settings is not self._host.settings:
-            self.choices.settings[:rows].copy_(self._host.settings[:rows])
+            upload(self.choices.settings[:rows], self._host.settings[:rows])
             if edited:
-                self.choices.edits[1 : edited + 1].copy_(self._host.edits[1 : edited + 1])
+                upload(self.choices.edits[1 : edited + 1], self._host.edits[1 : edited + 1])
 
     def _write_edits(self, edits: NDArray[np.uint8], query: Query) -> None:
         if query.target is not None:
@@ -132,7 +134,11 @@ class Merger:
     def __init__(self, ops: Operators, vocab_size: int, forbidden: Ids) -> None:
         self._whole = Shortlister(ops.device, slice(0, vocab_size), forbidden, 1, is_whole=True)
         self._row = ops.allocate_rows(1, vocab_size)
-        self._choose = ops.capture(lambda: (ops.shortlist(self._row, self._whole.choices),))
+        self._ops = ops
+
+    @cached_property
+    def _choose(self) -> Forward:
+        return self._ops.capture(lambda: (self._ops.shortlist(self._row, self._whole.choices),))
 
     def __call__(self, query: Query, parts: Sequence[Part]) -> Candidates:
         if not isinstance(parts[0], Shortlist):

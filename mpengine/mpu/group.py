@@ -4,7 +4,7 @@ import mmap
 import os
 import secrets
 from datetime import timedelta
-from typing import Any, NamedTuple
+from typing import Any, BinaryIO, NamedTuple
 
 import torch
 import torch.distributed as dist
@@ -26,6 +26,7 @@ class Group:
     def __init__(self, ops: Operators, rank: int = 0, size: int = 1) -> None:
         self.ops, self.rank, self.size = ops, rank, size
         self._segment: Tensor | None = None
+        self._offered: BinaryIO | None = None
         self._backend: Any = None
 
     def share(self, count: int) -> slice:
@@ -89,6 +90,6 @@ class Group:
             self._segment[0] = 1  # the abort flag
 
     def close(self) -> None:
-        if hasattr(self, "_offered"):
+        if self._offered:
             self._offered.close()
         self._backend = None

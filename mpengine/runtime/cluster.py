@@ -27,10 +27,11 @@ from mpengine.mpu.world import World
 from mpengine.options import EngineOptions
 from mpengine.runtime.rank import Rank
 from mpengine.runtime.replica import Crew, Replica
-from mpengine.runtime.setup import Setup, choose_back_end, cpu_operators, wants_draft
+from mpengine.runtime.setup import Setup, choose_back_end, cpu_operators, speculates, wants_draft
 from mpengine.text.families import check_fit, load_tokenizer
 
 _STEP_TOKENS = 256  # enough to keep the cores busy, and few enough to stay in their caches
+_GPU_STEP_TOKENS = 1024
 _LEAST_WINDOWS = 16  # in a default cache, so that beams fit whatever the batch size
 _SLOW_LOAD_WEIGHTS = 300_000_000
 
@@ -57,6 +58,7 @@ class Cluster:
     def start(self) -> None:
         world, size, places = self._world, self.group_size, self._everyone.call("describe")
         self.options = options = choose_back_end(self.options, places)
+        self.limits = _limits(options, self.config)  # again, now that the device is known
         forbidden = np.array(self.tokenizer.forbidden_ids(self.config.vocab_size), np.int64)
         with_draft = wants_draft(options, self.config)
         setup = Setup(options, self.limits, forbidden, size, with_draft, places)
@@ -69,12 +71,8 @@ class Cluster:
                 if size > 1 and not all(crew.call("attach", segments[first])):
                     self._connect(crew)
                 crew.call("calibrate")
-                merger = Merger(
-                    cpu_operators("fp32", 1, 1),
-                    self.config.vocab_size,
-                    forbidden,
-                )
-                drafting = Drafting(options.speculate, with_draft)
+                merger = Merger(cpu_operators("fp32", 1, 1), self.config.vocab_size, forbidden)
+                drafting = Drafting(speculates(options), with_draft)
                 self.replicas.append(
                     Replica(crew, merger, self.limits, options.batch_size, drafting)
                 )
@@ -105,8 +103,7 @@ class Cluster:
         min(self.replicas, key=lambda replica: len(replica.scheduler)).submit(job)
 
     def _abort(self) -> None:
-        if hasattr(self._local, "group"):
-            self._local.group.abort()
+        self._local.abort()
         for replica in self.replicas:
             replica.stop(self._world.failure or "")
 
@@ -141,7 +138,8 @@ def _limits(options: EngineOptions, config: ModelConfig) -> Limits:
         raise InputError(f"cache_size {options.cache_size} is less than the window of {window}")
     default_blocks = (max(options.batch_size, _LEAST_WINDOWS) + 1) * blocks_for(window)
     cache_blocks = blocks_for(options.cache_size) if options.cache_size else default_blocks
-    return Limits(window, max(_STEP_TOKENS, options.batch_size), cache_blocks)
+    step_tokens = _GPU_STEP_TOKENS if options.device == "cuda" else _STEP_TOKENS
+    return Limits(window, max(step_tokens, options.batch_size), cache_blocks)
 
 
 @contextmanager

@@ -2,8 +2,11 @@
 
 import math
 import os
+import shutil
 import socket
+import sysconfig
 from contextlib import suppress
+from importlib.util import find_spec
 from pathlib import Path
 from typing import NamedTuple
 
@@ -28,6 +31,7 @@ class Place(NamedTuple):
     host: str
     cores: frozenset[int]
     gpus: int
+    runs_triton: bool
 
 
 class Setup(NamedTuple):
@@ -42,7 +46,16 @@ class Setup(NamedTuple):
 def describe_host() -> Place:
     has_affinity = hasattr(os, "sched_getaffinity")
     cores = os.sched_getaffinity(0) if has_affinity else range(os.cpu_count() or 1)
-    return Place(socket.gethostname(), frozenset(cores), torch.cuda.device_count())
+    gpus = torch.cuda.device_count()
+    return Place(socket.gethostname(), frozenset(cores), gpus, gpus > 0 and _runs_triton())
+
+
+def _runs_triton() -> bool:
+    """It needs an Ampere or later, and a C compiler and Python's headers to build its launchers."""
+    has_compiler = any(map(shutil.which, (os.environ.get("CC", "gcc"), "clang")))
+    has_headers = Path(sysconfig.get_path("include"), "Python.h").exists()
+    is_recent = torch.cuda.is_available() and torch.cuda.get_device_capability(0) >= (8, 0)
+    return bool(find_spec("triton")) and has_compiler and has_headers and is_recent
 
 
 def choose_back_end(options: EngineOptions, places: list[Place]) -> EngineOptions:
@@ -57,7 +70,10 @@ def choose_back_end(options: EngineOptions, places: list[Place]) -> EngineOption
             f"{short[0][0]} ranks on a host with {short[0][1]} GPU(s): "
             "NCCL needs one each, and --distributed-backend gloo lets them share"
         )
-    kernels = options.kernels or ("numba" if device == "cpu" and IS_SUPPORTED else "torch")
+    if device == "cuda":
+        kernels = options.kernels or "torch"
+    else:
+        kernels = options.kernels or ("numba" if IS_SUPPORTED else "torch")
     if kernels == "numba" and not (device == "cpu" and IS_SUPPORTED):
         raise InputError("the numba kernels need device cpu, with AVX2 or Arm64")
     if kernels == "triton" and device == "cpu" and os.environ.get("TRITON_INTERPRET") != "1":
@@ -65,12 +81,15 @@ def choose_back_end(options: EngineOptions, places: list[Place]) -> EngineOption
     return options.replace(device=device, kernels=kernels)
 
 
+def speculates(options: EngineOptions) -> bool:
+    """Other kernels round a row differently beside guesses, which could change the text."""
+    return options.speculate and options.kernels == "numba"
+
+
 def wants_draft(options: EngineOptions, config: ModelConfig) -> bool:
-    least, most = (
-        LEAST_DRAFT_WEIGHTS[options.precision],
-        options.draft_memory * 2**20 / _DRAFT_BYTES_A_WEIGHT,
-    )
-    return options.speculate and options.kernels == "numba" and least <= config.weight_count <= most
+    most = options.draft_memory * 2**20 / _DRAFT_BYTES_A_WEIGHT
+    least = LEAST_DRAFT_WEIGHTS[options.precision]
+    return speculates(options) and least <= config.weight_count <= most
 
 
 def operators_for(rank: int, setup: Setup) -> Operators:

@@ -44,7 +44,7 @@ def rows_of(ops, x):
 
 def compute(ops, forward):
     [result] = ops.capture(lambda: (forward(),))()
-    return result.cpu().clone()
+    return result.to("cpu", torch.float32, copy=True)
 
 
 def assert_agree(build, precision):
@@ -59,7 +59,7 @@ def assert_agree(build, precision):
 def test_linear_agrees_at_ragged_shapes(precision, activation):
     rng = random.Random(activation)
     torch.manual_seed(0)
-    for rows in (1, 2, 3, 4, 5, 6, 7, 13, 50):
+    for rows in (1, 2, 3, 4, 5, 6, 7, 13, 50, 1, 70):
         k, n = rng.choice([1, 7, 64, 129, 700]), rng.choice([1, 63, 64, 65, 300])
         x, weight, bias = torch.randn(rows, k), torch.randn(n, k) / k**0.5, torch.randn(n)
         residual = torch.randn(rows, n)
@@ -132,16 +132,15 @@ def test_attention_agrees_over_scattered_blocks_and_chunks(precision, heads, hea
         sequences = torch.arange(3).repeat_interleave(torch.tensor(counts))
         lengths = [n + c for n, c in zip(lengths, counts, strict=True)]
         spans = [Span(slice(sum(counts[:i]), sum(counts[: i + 1])), lengths[i]) for i in range(3)]
-        batch = Batch(
-            positions, positions, sequences, blocks, positions[:0], spans, 256 * (sum(counts) < 9)
-        )
+        padding = (sum(counts) < 9, 256 * (max(counts) == 1))
+        batch = Batch(positions, positions, sequences, blocks, positions[:0], spans, *padding)
         qkv, results = torch.randn(len(positions), 3 * heads * head_size), []
         for ops, cache in caches.items():
             inputs = rows_of(ops, qkv)
             results.append(compute(ops, lambda: ops.attend(inputs(), cache, batch, 0.3)))  # noqa: B023
-        torch.testing.assert_close(
-            *results, atol=2e-5 if DEVICE.type == "cpu" else TOLERANCE[precision], rtol=1e-4
-        )
+        # The Triton kernels hand a product its operand in 16 bits.
+        bound = 5e-3 if IS_TRITON and precision != "fp32" else 2e-5
+        torch.testing.assert_close(*results, atol=bound, rtol=1e-4)
 
 
 @numba_only

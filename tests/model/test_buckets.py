@@ -18,20 +18,24 @@ def test_a_file_of_mixed_lengths_and_searches_needs_few_graphs(tmp_path, monkeyp
             for i, (prompt, params) in enumerate(mixed_jobs(200))
         ]
         assert all(request.results() for request in requests)
-    static = [(plan, shape) for plan in plans if (shape := shape_of(plan, True)).length]
+    static = [(plan, shape) for plan in plans if (shape := shape_of(plan, True)).is_padded]
     assert len(static) > 0.7 * len(plans)
     assert len({shape for _, shape in static}) <= 18
     assert (
         len({(len(plan.segments), max(s.start for s in plan.segments)) for plan, _ in static}) > 300
     )
     for plan, shape in static:
-        assert shape.rows / 2 < sum(len(segment.tokens) for segment in plan.segments) <= shape.rows
-        assert all(segment.start + len(segment.tokens) <= shape.length for segment in plan.segments)
+        rows = sum(len(segment.tokens) for segment in plan.segments)
+        assert rows <= shape.rows <= max(2 * rows - 1, 32)
+        assert len(plan.queries()) <= shape.outputs
+        if shape.decode_length:
+            assert rows == len(plan.segments)
+            assert all(segment.start < shape.decode_length for segment in plan.segments)
 
 
-def back_end(ranks, gpus, **options):
+def back_end(ranks, gpus, runs_triton=True, **options):
     chosen = choose_back_end(
-        EngineOptions(**options), [Place("host", frozenset([0]), gpus)] * ranks
+        EngineOptions(**options), [Place("host", frozenset([0]), gpus, runs_triton)] * ranks
     )
     return chosen.device, chosen.kernels
 
@@ -42,6 +46,7 @@ def test_a_gpu_is_the_default_when_each_rank_has_one():
         == back_end(2, 1, device="cuda", distributed_backend="gloo")
         == ("cuda", "torch")
     )
+    assert back_end(1, 1, runs_triton=False) == ("cuda", "torch")
     assert back_end(2, 1)[0] == back_end(1, 0)[0] == "cpu"
     with pytest.raises(InputError, match="2 ranks on a host with 1 GPU"):
         back_end(2, 1, device="cuda")

@@ -3,7 +3,7 @@ import torch
 from transformers import AutoTokenizer, GPT2LMHeadModel
 
 from benchmarks.engines.mpengine import Runner
-from benchmarks.workloads import FIDELITY_BOUNDS
+from benchmarks.fidelity import BOUNDS
 from mpengine import Engine, Form, SamplingParams
 from mpengine.checkpoint.locate import locate_model
 from tests.support import GPT2, byte_tokenizer, reference_logprobs, reference_scores, save_model
@@ -22,7 +22,7 @@ def alice(data):
 def test_gpt2_decodes_within_each_precisions_fidelity(alice, variant):
     (rows, exact), runner = alice, Runner(locate_model(GPT2), variant)
     ours = torch.cat([torch.from_numpy(runner.logits(row)).log_softmax(-1) for row in rows])
-    most_divergence, least_agreement = FIDELITY_BOUNDS[variant[:4]]
+    most_divergence, least_agreement = BOUNDS[variant[:4]]
     assert (exact.exp() * (exact - ours)).sum(1).mean() <= most_divergence
     assert (exact.argmax(1) == ours.argmax(1)).float().mean() >= least_agreement
 

@@ -33,7 +33,7 @@ def test_a_token_costs_two_sums_a_layer_and_one_message_each_way(tiny, monkeypat
 
 def test_ranks_on_one_host_sum_through_shared_memory(exact_pair, monkeypatch):
     sums = record(monkeypatch, Group, "_distributed_sum")
-    group = exact_pair._cluster._local.group
+    group = exact_pair._cluster._local._group
     assert len(exact_pair.generate([[4, 5]], PARAMS)[0].token_ids) == 50
     assert (sums, group._backend) == ([], None)
     assert group._segment.view(torch.int64)[16] >= 50 * SUMS_A_STEP

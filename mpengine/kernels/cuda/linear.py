@@ -1,8 +1,14 @@
-# mypy: disable-error-code="no-untyped-def"
-"""The product for a few rows, fused with its norm, bias, activation and residual."""
+# mypy: disable-error-code="no-untyped-def, assignment"
+"""Products of few rows, fused with their bias, activation and residual.
+
+`weights` is [N, STORED_K], and `scales` has one for each GROUP of those. Scales, bias, residual,
+and gain with shift may each be None.
+"""
 
 import triton
 import triton.language as tl
+
+from mpengine.kernels.cuda.overlap import let_next_start, prefetch, wait_for_inputs
 
 
 @triton.jit
@@ -19,67 +25,124 @@ def _activate(y, ACTIVATION: tl.constexpr):
 
 
 @triton.jit
-def _tile(x, rows, has_row, first, K: tl.constexpr, BLOCK_K: tl.constexpr):
-    k = first + tl.arange(0, BLOCK_K)
-    inside = has_row[:, None] & (k < K)[None, :]
-    return tl.load(x + rows[:, None] * K + k[None, :], inside, 0.0), inside
-
-
-@triton.jit(do_not_specialize=["row_count"])
-def linear(
-    x, weights, scales, bias, gain, shift, residual, out, row_count, epsilon,
-    N: tl.constexpr, K: tl.constexpr, STORED_K: tl.constexpr, GROUP: tl.constexpr,
-    ACTIVATION: tl.constexpr, BLOCK_M: tl.constexpr, BLOCK_N: tl.constexpr, BLOCK_K: tl.constexpr,
-):  # fmt: skip
-    """`weights` is [N, STORED_K]. Scales, bias, gain with shift, and residual may be None."""
-    rows = tl.program_id(1) * BLOCK_M + tl.arange(0, BLOCK_M)
-    columns = tl.program_id(0) * BLOCK_N + tl.arange(0, BLOCK_N)
-    has_row, has_column = rows < row_count, columns < N
-    if gain is not None:  # every program finds the statistics again: that is cheaper than a launch
-        sums = tl.zeros((BLOCK_M, BLOCK_K), tl.float32)
-        for first in range(0, K, BLOCK_K):
-            values, inside = _tile(x, rows, has_row, first, K, BLOCK_K)
-            sums += values
-        mean = tl.sum(sums, 1)[:, None] / K
-        sums = tl.zeros((BLOCK_M, BLOCK_K), tl.float32)
-        for first in range(0, K, BLOCK_K):
-            values, inside = _tile(x, rows, has_row, first, K, BLOCK_K)
-            sums += tl.where(inside, (values - mean) * (values - mean), 0.0)
-        inverse_deviation = tl.rsqrt(tl.sum(sums, 1)[:, None] / K + epsilon)
-
-    products = tl.zeros((BLOCK_N, BLOCK_K), tl.float32)
-    y = tl.zeros((BLOCK_M, BLOCK_N), tl.float32)
-    for first in range(0, K, BLOCK_K):
-        k = first + tl.arange(0, BLOCK_K)
-        values, inside = _tile(x, rows, has_row, first, K, BLOCK_K)
-        if gain is not None:
-            values = (values - mean) * inverse_deviation * tl.load(gain + k, k < K, 0.0)[None, :]
-            values += tl.load(shift + k, k < K, 0.0)[None, :]
-        stored = has_column[:, None] & (k < K)[None, :]
-        w = tl.load(weights + columns[:, None] * STORED_K + k[None, :], stored, 0)
-        if scales is not None:
-            groups = first // GROUP + tl.arange(0, BLOCK_K // GROUP)
-            has_group = has_column[:, None] & (groups < STORED_K // GROUP)[None, :]
-            scale = tl.load(
-                scales + columns[:, None] * (STORED_K // GROUP) + groups[None, :], has_group, 0.0
-            )
-            w = tl.reshape(w, (BLOCK_N, BLOCK_K // GROUP, GROUP)).to(tl.float16) * scale[:, :, None]
-            w = tl.reshape(w, (BLOCK_N, BLOCK_K))
-        if BLOCK_M == 1:
-            products += w.to(tl.float32) * values
-        elif w.dtype == tl.float32:
-            y = tl.dot(values, tl.trans(w), y, input_precision="ieee")
-        else:  # two halves carry fp32's digits, which GPT-2's huge channels need
-            high = values.to(tl.float16)
-            y = tl.dot(high, tl.trans(w), y)
-            y = tl.dot((values - high.to(tl.float32)).to(tl.float16), tl.trans(w), y)
-    if BLOCK_M == 1:
-        y = tl.sum(products, 1)[None, :]
-
-    if bias is not None:
-        y += tl.load(bias + columns, has_column, 0.0)[None, :]
-    y = _activate(y, ACTIVATION)
-    places, exists = rows[:, None] * N + columns[None, :], has_row[:, None] & has_column[None, :]
+def _finish(y, biases, residual, out, places, exists, ACTIVATION: tl.constexpr):
+    y = _activate(y + biases, ACTIVATION)
     if residual is not None:
         y += tl.load(residual + places, exists, 0.0)
     tl.store(out + places, y, exists)
+
+
+@triton.jit
+def _to_float(weights):
+    if weights.dtype == tl.int8:  # added to the bits of 1.5 * 2**23, which beats a conversion
+        return (weights.to(tl.int32) + 0x4B400000).to(tl.float32, bitcast=True) - 12582912.0
+    else:
+        return weights.to(tl.float32)
+
+
+@triton.jit
+def _runs(vector, first, K: tl.constexpr, THREADS: tl.constexpr):
+    """[THREADS, 8] floats. Read as two halves of 16 bytes, each run stays in one thread."""
+    k = first + tl.arange(0, THREADS)[:, None] * 8 + tl.arange(0, 4)[None, :]
+    halves = tl.join(tl.load(vector + k, k < K, 0.0), tl.load(vector + k + 4, k + 4 < K, 0.0))
+    return tl.reshape(tl.permute(halves, (0, 2, 1)), (THREADS, 8))
+
+
+@triton.jit
+def one_row(
+    x, weights, scales, bias, gain, shift, residual, out, epsilon,
+    N: tl.constexpr, K: tl.constexpr, STORED_K: tl.constexpr, GROUP: tl.constexpr,
+    ACTIVATION: tl.constexpr, BLOCK_N: tl.constexpr, THREADS: tl.constexpr, OVERLAP: tl.constexpr,
+):  # fmt: skip
+    """With the norm too. A program holds all its weights in registers before its input is ready."""
+    let_next_start(OVERLAP)
+    STEP: tl.constexpr = 8 * THREADS
+    STEPS: tl.constexpr = (K + STEP - 1) // STEP
+    columns, starts = tl.program_id(0) * BLOCK_N + tl.arange(0, BLOCK_N), tl.arange(0, THREADS) * 8
+    own = tl.minimum(columns, N - 1).to(tl.int64) * STORED_K
+    k = starts[:, None] + tl.arange(0, 8)[None, :]
+    tiles, tile_scales = (), ()  # a tile is [THREADS, BLOCK_N, 8], so that threads share out K
+    for step in tl.static_range(STEPS):
+        at = k[:, None, :] + step * STEP
+        tile = tl.load(weights + own[None, :, None] + at, at < K, 0, eviction_policy="evict_first")
+        tiles += (tile,)
+        if scales is not None:
+            first = starts[:, None] + step * STEP
+            tile_scales += (tl.load(scales + (own[None, :] + first) // GROUP, first < K, 0.0),)
+    biases = 0.0 if bias is None else tl.load(bias + columns, columns < N, 0.0)
+    if gain is not None:
+        for line in tl.static_range(0, K, 32 * THREADS):
+            prefetch(gain + tl.minimum(line + starts * 4, K - 1), OVERLAP)
+            prefetch(shift + tl.minimum(line + starts * 4, K - 1), OVERLAP)
+    wait_for_inputs(OVERLAP)
+
+    if gain is not None:  # every program finds the statistics again: that is cheaper than a launch
+        inputs, sums = (), tl.zeros((THREADS, 8), tl.float32)
+        for step in tl.static_range(STEPS):
+            inputs += (_runs(x, step * STEP, K, THREADS),)
+            sums += inputs[step]
+        mean, sums = tl.sum(tl.sum(sums, 1)) / K, tl.zeros((THREADS, 8), tl.float32)
+        for step in tl.static_range(STEPS):
+            centred = tl.where(k + step * STEP < K, inputs[step] - mean, 0.0)
+            sums += centred * centred
+        inverse_deviation = tl.rsqrt(tl.sum(tl.sum(sums, 1)) / K + epsilon)
+    y = tl.zeros((THREADS, BLOCK_N), tl.float32)
+    for step in tl.static_range(STEPS):
+        if gain is None:
+            values = _runs(x, step * STEP, K, THREADS)
+        else:
+            values = (inputs[step] - mean) * inverse_deviation
+            values = values * _runs(gain, step * STEP, K, THREADS)
+            values += _runs(shift, step * STEP, K, THREADS)
+        products = tl.sum(_to_float(tiles[step]) * values[:, None, :], 2)
+        y += products if scales is None else products * tile_scales[step]
+    _finish(tl.sum(y, 0), biases, residual, out, columns, columns < N, ACTIVATION)
+
+
+@triton.jit(do_not_specialize=["row_count"])
+def few_rows(
+    x, weights, scales, bias, residual, out, parts, arrivals, row_count,
+    N: tl.constexpr, K: tl.constexpr, STORED_K: tl.constexpr, GROUP: tl.constexpr,
+    ACTIVATION: tl.constexpr, BLOCK_M: tl.constexpr, BLOCK_N: tl.constexpr, BLOCK_K: tl.constexpr,
+    SPLITS: tl.constexpr, AHEAD: tl.constexpr, OVERLAP: tl.constexpr,
+):  # fmt: skip
+    """x is 16-bit. K is split among programs, and the last to arrive adds up `parts`, in order."""
+    let_next_start(OVERLAP)
+    SHARE: tl.constexpr = (K + SPLITS * BLOCK_K - 1) // (SPLITS * BLOCK_K) * BLOCK_K
+    tile, split, rows = tl.program_id(0), tl.program_id(1), tl.arange(0, BLOCK_M)
+    columns = tile * BLOCK_N + tl.arange(0, BLOCK_N)
+    own = tl.minimum(columns, N - 1).to(tl.int64)[:, None] * STORED_K
+    if AHEAD:
+        lines = split * SHARE + tl.arange(0, AHEAD // 64) * 64
+        prefetch(weights + own + tl.minimum(lines, K - 1)[None, :], OVERLAP)
+    biases = 0.0 if bias is None else tl.load(bias + columns, columns < N, 0.0)[:, None]
+    wait_for_inputs(OVERLAP)
+
+    y = tl.zeros((BLOCK_N, BLOCK_M), tl.float32)
+    for step in range(0, SHARE, BLOCK_K):
+        first = split * SHARE + step
+        k = first + tl.arange(0, BLOCK_K)
+        w = tl.load(weights + own + k[None, :], (k < K)[None, :], 0)
+        if scales is not None:
+            starts = first + tl.arange(0, BLOCK_K // GROUP)[None, :] * GROUP
+            scale = tl.load(scales + (own + starts) // GROUP, starts < K, 0.0)
+            w = tl.reshape(w, (BLOCK_N, BLOCK_K // GROUP, GROUP)).to(tl.float16) * scale[:, :, None]
+            w = tl.reshape(w, (BLOCK_N, BLOCK_K))
+        inside = (k < K)[:, None] & (rows < row_count)[None, :]
+        y = tl.dot(w, tl.load(x + rows[None, :] * K + k[:, None], inside, 0.0), y)
+
+    places = rows[None, :] * N + columns[:, None]
+    exists = (columns < N)[:, None] & (rows < row_count)[None, :]
+    if SPLITS == 1:
+        _finish(y, biases, residual, out, places, exists, ACTIVATION)
+    else:
+        tl.store(parts + split * row_count * N + places, y, exists)
+        tl.debug_barrier()
+        if tl.atomic_add(arrivals + tile, 1) == SPLITS - 1:
+            tl.store(arrivals + tile, 0)
+            y = tl.zeros((BLOCK_N, BLOCK_M), tl.float32)
+            for part in tl.static_range(SPLITS):
+                y += tl.load(
+                    parts + part * row_count * N + places, exists, 0.0, cache_modifier=".cg"
+                )
+            _finish(y, biases, residual, out, places, exists, ACTIVATION)

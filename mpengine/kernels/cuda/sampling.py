@@ -5,12 +5,14 @@ import triton
 import triton.language as tl
 
 from mpengine.kernels import interface, noise
+from mpengine.kernels.cuda.overlap import wait_for_inputs
 
 BANNED, REPEATED = tl.constexpr(interface.BANNED), tl.constexpr(interface.REPEATED)
 LIST_HEAD, LIST_WIDTH = tl.constexpr(interface.LIST_HEAD), tl.constexpr(interface.LIST_WIDTH)
 SETTINGS = tl.constexpr(len(interface.SETTINGS))
 STRIDE, FIRST_MIX, SECOND_MIX = map(tl.constexpr, noise.CONSTANTS)
 NONE = tl.constexpr(float("-inf"))
+FEW = tl.constexpr(128)  # candidates; a top-k leaves so few that a whole block would be mostly idle
 
 
 @triton.jit
@@ -79,22 +81,20 @@ def _kth_best(values, count, k, BLOCK: tl.constexpr):
 
 @triton.jit
 def _gather(values, indices, count, bar, ties, out_values, out_indices, BLOCK: tl.constexpr):
-    """Copy out, in order, the finite values above the ordinal `bar`, and the first few at it."""
-    found, first = 0, 0
+    """Copy out, in order, the finite values above the ordinal `bar`, and the first `ties` at it."""
+    found, first, tied_before = 0, 0, 0
     while first < count:
         at = first + tl.arange(0, BLOCK)
         scores = tl.load(values + at, at < count, NONE)
-        tied = (_ordinal(scores) == bar).to(tl.int32)
-        kept = (scores > NONE) & (
-            (_ordinal(scores) > bar) | ((tied == 1) & (tl.cumsum(tied, 0) <= ties))
-        )
+        kept = (scores > NONE) & (_ordinal(scores) >= bar)
+        if ties is not None:
+            tied = (_ordinal(scores) == bar).to(tl.int32)
+            kept &= (tied == 0) | (tied_before + tl.cumsum(tied, 0) <= ties)
+            tied_before += tl.sum(tied)
         places = found + tl.cumsum(kept.to(tl.int32), 0) - 1
         tl.store(out_values + places, scores, kept)
-        if indices is None:
-            tl.store(out_indices + places, at, kept)
-        else:
-            tl.store(out_indices + places, tl.load(indices + at, kept), kept)
-        found, ties, first = found + tl.sum(kept.to(tl.int32)), ties - tl.sum(tied), first + BLOCK
+        tl.store(out_indices + places, at if indices is None else tl.load(indices + at, kept), kept)
+        found, first = found + tl.sum(kept.to(tl.int32)), first + BLOCK
     tl.debug_barrier()
     return found
 
@@ -125,19 +125,37 @@ def _draw(values, indices, count, first_id, best, sharpness, top_p, key, BLOCK: 
     return winner
 
 
+@triton.jit
+def _choose(
+    values, indices, count, logits, out, first_id, top_k, best, sharpness, top_p, key,
+    SIZE: tl.constexpr, BLOCK: tl.constexpr,
+):  # fmt: skip
+    """From the `count` candidates, write the row's list."""
+    if (top_k > 0) & (top_k < count):
+        kth, above = _kth_best(values, count, top_k, BLOCK)
+        count = _gather(
+            values, indices, count, kth, top_k - above, values + SIZE, indices + SIZE, BLOCK
+        )
+        values, indices = values + SIZE, indices + SIZE
+    if (sharpness > 0) & (count > 0):
+        winner = _draw(values, indices, count, first_id, best, sharpness, top_p, key, BLOCK)
+        values, indices, count = values + winner, indices + winner, tl.full((), 1, tl.int32)
+
+    at = tl.arange(0, BLOCK)
+    chosen, entries = tl.load(indices + at, at < count, 0), out + LIST_HEAD + 3 * at
+    tl.store(entries, first_id + chosen, at < count)
+    tl.store(entries + 1, tl.load(values + at, at < count), at < count)
+    tl.store(entries + 2, tl.load(logits + chosen, at < count), at < count)
+    tl.store(out, tl.where(tl.abs(tl.load(logits)) < float("inf"), count, -1))
+
+
 @triton.jit(do_not_specialize=["first_id"])
 def shortlist(
-    logits,
-    settings,
-    edits,
-    lists,
-    floats,
-    integers,
-    first_id,
-    SIZE: tl.constexpr,
-    BLOCK: tl.constexpr,
-):
+    logits, settings, edits, lists, floats, integers, first_id,
+    SIZE: tl.constexpr, BLOCK: tl.constexpr, OVERLAP: tl.constexpr,
+):  # fmt: skip
     """Each row has scratch of 3 * SIZE floats and 2 * SIZE integers."""
+    wait_for_inputs(OVERLAP)
     row = tl.program_id(0).to(tl.int64)
     logits, given, out = logits + row * SIZE, settings + row * SETTINGS, lists + row * LIST_WIDTH
     scores, indices = floats + row * 3 * SIZE, integers + row * 2 * SIZE
@@ -177,24 +195,11 @@ def shortlist(
         step *= 0.5
         bar, trial = tl.where(enough, trial, bar), tl.where(enough, trial + step, trial - step)
     values = scores + SIZE
-    count = _gather(
-        scores, None, SIZE, _ordinal(bar), tl.full((), SIZE, tl.int32), values, indices, BLOCK
-    )
-    if (top_k > 0) & (top_k < count):
-        kth, above = _kth_best(values, count, top_k, BLOCK)
-        count = _gather(
-            values, indices, count, kth, top_k - above, values + SIZE, indices + SIZE, BLOCK
-        )
-        values, indices = values + SIZE, indices + SIZE
-    if (sharpness > 0) & (count > 0):
-        winner = _draw(values, indices, count, first_id, best, sharpness, top_p, key, BLOCK)
-        values, indices, count = values + winner, indices + winner, tl.full((), 1, tl.int32)
-
-    at = tl.arange(0, BLOCK)
-    chosen, entries = tl.load(indices + at, at < count, 0), out + LIST_HEAD + 3 * at
-    tl.store(entries, first_id + chosen, at < count)
-    tl.store(entries + 1, tl.load(values + at, at < count), at < count)
-    tl.store(entries + 2, tl.load(logits + chosen, at < count), at < count)
-    tl.store(out, tl.where(tl.abs(tl.load(logits)) < float("inf"), count, -1))
+    count = _gather(scores, None, SIZE, _ordinal(bar), None, values, indices, BLOCK)
+    found = values, indices, count, logits, out, first_id
+    if count <= FEW:
+        _choose(*found, top_k, best, sharpness, top_p, key, SIZE, FEW)
+    else:
+        _choose(*found, top_k, best, sharpness, top_p, key, SIZE, BLOCK)
     tl.store(out + 1, log_total)
     tl.store(out + 2, score_total)
