@@ -102,7 +102,10 @@ class Operators(Protocol):
         residual: Tensor | None = None,
         norm: Norm | None = None,
     ) -> Tensor:
-        """activation(norm(x) Wᵀ + b) + residual."""
+        """activation(norm(x) Wᵀ + b) + residual.
+
+        With an activation and no residual, the result may be rounded and laid out for `linear`.
+        """
 
     def logits(self, x: Tensor, table: Matrix) -> Tensor:
         """x tableᵀ."""

@@ -77,6 +77,22 @@ def test_linear_agrees_at_ragged_shapes(precision, activation):
         assert_agree(build, precision)
 
 
+@precisions
+@pytest.mark.parametrize(("rows", "inner"), [(1, 1), (1, 257), (5, 64), (13, 95), (70, 700)])
+def test_an_activation_feeds_the_next_product_as_if_it_had_been_stored(precision, rows, inner):
+    torch.manual_seed(0)
+    x, weights = torch.randn(rows, 40), (torch.randn(inner, 40) / 6, torch.randn(30, inner) / 26)
+    ops, _ = back_ends(precision)
+    expand, contract = (ops.pack(weight, None) for weight in weights)
+    inputs, zeros = rows_of(ops, x), rows_of(ops, torch.zeros(rows, inner))
+    direct, stored = (
+        compute(ops, lambda: ops.linear(ops.linear(inputs(), expand, "gelu", added), contract))  # noqa: B023
+        for added in (None, zeros())
+    )
+    assert direct.any()
+    assert torch.equal(direct, stored)
+
+
 @pytest.mark.parametrize("activation", ACTIVATIONS)
 def test_activations_hold_at_extremes(activation):
     x = torch.tensor([[-1e4, -90, -20, -3, -1e-8, 0, 1e-8, 3, 20, 90, 1e4]])
@@ -135,11 +151,13 @@ def test_attention_agrees_over_scattered_blocks_and_chunks(precision, heads, hea
         padding = (sum(counts) < 9, 256 * (max(counts) == 1))
         batch = Batch(positions, positions, sequences, blocks, positions[:0], spans, *padding)
         qkv, results = torch.randn(len(positions), 3 * heads * head_size), []
+        if is_bfloat := any(cache.dtype == torch.bfloat16 for cache in caches.values()):
+            qkv = qkv.bfloat16().half().float()  # so that only the softmax's weights are rounded
         for ops, cache in caches.items():
             inputs = rows_of(ops, qkv)
             results.append(compute(ops, lambda: ops.attend(inputs(), cache, batch, 0.3)))  # noqa: B023
         # The Triton kernels hand a product its operand in 16 bits.
-        bound = 5e-3 if IS_TRITON and precision != "fp32" else 2e-5
+        bound = 5e-3 if IS_TRITON and precision != "fp32" else 6e-3 if is_bfloat else 2e-5
         torch.testing.assert_close(*results, atol=bound, rtol=1e-4)
 
 

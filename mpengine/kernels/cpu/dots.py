@@ -23,6 +23,12 @@ def splat(b: ir.IRBuilder, value: ir.Value) -> ir.Value:
     return b.shuffle_vector(one, one, WORDS(None))
 
 
+def to_bfloats(b: ir.IRBuilder, floats: ir.Value) -> ir.Value:
+    halves = ir.VectorType(_BFloat(), LANES)
+    rounded = call(b, "llvm.x86.avx512bf16.cvtneps2bf16.512", halves, floats)
+    return b.bitcast(rounded, ir.VectorType(I16, LANES))
+
+
 def bfloat_dot(b: ir.IRBuilder, x: ir.Value, w: ir.Value, total: ir.Value) -> ir.Value:
     pairs = b.bitcast(x, _PAIRS), b.bitcast(w, _PAIRS)
     return call(b, "llvm.x86.avx512bf16.dpbf16ps.512", FLOATS, total, *pairs)

@@ -93,6 +93,11 @@ def prefetch(builder: ir.IRBuilder, line: ir.Value) -> None:
     call(builder, "llvm.prefetch.p0", ir.VoidType(), line, I32(0), I32(3), I32(1))
 
 
+@instruction(types.void(types.CPointer(types.uint8)))
+def prefetch_to_write(builder: ir.IRBuilder, line: ir.Value) -> None:
+    call(builder, "llvm.prefetch.p0", ir.VoidType(), line, I32(1), I32(3), I32(1))
+
+
 @instruction(types.int64(WORD_POINTER))
 def increment(builder: ir.IRBuilder, counter: ir.Value) -> ir.Value:
     """Add one atomically, publishing this thread's writes. Returns the old value."""

@@ -42,11 +42,11 @@ class Scratch:
         self._arena, self.most_rows = arena, most_rows
         self._free: defaultdict[int, list[Tensor]] = defaultdict(list)
 
-    def lend(self, rows: int, width: int) -> Tensor:
+    def lend(self, rows: int, width: int, dtype: torch.dtype = torch.float32) -> Tensor:
         """Rows are padded to whole panels, so that a tile needs no edge case."""
         stride = round_up(width, PANEL)
         free = self._free[stride]
         buffer = free.pop() if free else self._arena.zeros(self.most_rows, stride)
-        lent = buffer.as_strided((rows, width), (stride, 1))
+        lent = buffer.view(dtype).as_strided((rows, width), (stride, 1))
         weakref.finalize(lent, free.append, buffer)
         return lent

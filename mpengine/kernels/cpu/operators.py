@@ -42,6 +42,7 @@ from mpengine.kernels.interface import (
 _LAYER_FORMATS = {"fp32": FP32, "fp16": BF16 if PREFERS_BF16 else FP16, "int8": INT8, "int4": INT4}
 _SCREEN_FORMATS = {"fp16": INT8, "int8": INT4, "int4": INT4}
 _EXACT_LOGITS = {INT8: 64, INT4: 256}  # the least in each row, by the screen's format
+_ROUNDED = torch.int32  # marks activations that are already in the steps of a product's format
 _FEW_ROWS = 4 * TILE_ROWS
 SCREENED_WEIGHTS = 4_000_000  # a smaller head is read faster whole
 
@@ -49,6 +50,11 @@ SCREENED_WEIGHTS = 4_000_000  # a smaller head is read faster whole
 @cache
 def _kernel(make: Callable[..., Kernel], *variant: int) -> Kernel:
     return make(*variant)
+
+
+def _words(format: int, width: int) -> int:
+    """In a row of activations."""
+    return -(-width // DEPTH[format]) * STEP_WORDS[format]
 
 
 class CpuOperators:
@@ -60,8 +66,10 @@ class CpuOperators:
         self, precision: Precision, threads: int, most_rows: int, with_draft: bool = False
     ) -> None:
         self._precision, self._draft_format = precision, INT4 if with_draft else None
-        # Tables and the cache are never bf16: logits and attention scores need the bits.
-        self._format = FP32 if precision == "fp32" else FP16
+        self._format = FP32 if precision == "fp32" else FP16  # of tables: logits need the bits
+        # So do attention's scores, unless integer products have already rounded them further.
+        is_coarse = PREFERS_BF16 and precision in ("int8", "int4")
+        self._cache_format = BF16 if is_coarse else self._format
         self._threads = min(threads, numba.config.NUMBA_NUM_THREADS)
         self._arena = Arena()
         self._scratch = Scratch(self._arena, most_rows)
@@ -84,7 +92,7 @@ class CpuOperators:
 
     def allocate_cache(self, layers: int, blocks: int, heads: int, head_size: int) -> Tensor:
         shape = (layers, blocks, heads, 2, BLOCK_TOKENS, round_up(head_size, LANES))
-        return self._arena.zeros(*shape, dtype=DTYPES[self._format])
+        return self._arena.zeros(*shape, dtype=DTYPES[self._cache_format])
 
     def copy_blocks(self, cache: Tensor, copies: list[tuple[int, int]]) -> None:
         tape, tasks = Tape(self._threads), min(cache.shape[2], self._threads)
@@ -132,9 +140,7 @@ class CpuOperators:
 
     def _prepare(self, x: Tensor, format: int, norm: Norm | None, copies: int = 0) -> Tensor:
         count, width = x.shape
-        out = self._scratch.lend(
-            count * max(copies, 1), -(-width // DEPTH[format]) * STEP_WORDS[format]
-        )
+        out = self._scratch.lend(count * max(copies, 1), _words(format, width))
         tasks, (gain, bias, epsilon) = (
             copies or -(-count // rowwise.ROWS_PER_TASK),
             norm or (None, None, 0),
@@ -175,17 +181,23 @@ class CpuOperators:
         is_few = count <= _FEW_ROWS
         tasks = min(panels, self._threads * (1 if is_few else 3)) if count else 0
         copies = 0
-        if norm or format not in (FP32, FP16):
+        if norm or (DEPTH[format] > 1 and x.dtype != _ROUNDED):
             # For few rows, each task prepares its own copy sooner than it could wait for one.
             copies = tasks if is_few and tasks * count <= self._scratch.most_rows else 0
             prepared = self._prepare(x, format, norm, copies)
         else:
             prepared = x
-        out = self._scratch.lend(count, matrix.outputs)
+        if activation and residual is None and DEPTH[format] > 1:
+            out = self._scratch.lend(count, _words(format, matrix.outputs), _ROUNDED)
+            sums = self._workspace(3 * self._threads, self._scratch.most_rows, PANEL)
+            rounding: tuple[Tensor | None, int] = out, matrix.outputs
+        else:
+            out = sums = self._scratch.lend(count, matrix.outputs)
+            rounding = None, 0
         self._tape.add(
-            _kernel(linear.linear, format, bool(screen)), tasks, tasks, count, steps, panels, out,
+            _kernel(linear.linear, format, bool(screen)), tasks, tasks, count, steps, panels, sums,
             prepared, matrix.weights, matrix.bias, activation, residual, residual is not None,
-            *screen or (None, None), count if copies else 0,
+            *screen or (None, None), count if copies else 0, *rounding,
         )  # fmt: skip
         if copies:
             self._tape.chain_last_two()
@@ -225,8 +237,8 @@ class CpuOperators:
         scratch = self._workspace(head_tasks * parts, TILE_ROWS + 1, stride)
         out = self._scratch.lend(count, heads * head_size)
         self._tape.add(
-            _kernel(attention.attend, self._format), head_tasks * parts, head_tasks, parts, count,
-            heads, head_size, qkv, cache, batch.positions, batch.sequences, batch.blocks,
+            _kernel(attention.attend, self._cache_format), head_tasks * parts, head_tasks, parts,
+            count, heads, head_size, qkv, cache, batch.positions, batch.sequences, batch.blocks,
             window_blocks, scale, out, scratch,
         )  # fmt: skip
         return out

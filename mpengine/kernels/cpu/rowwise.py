@@ -1,10 +1,10 @@
 """Kernels that work row by row. A task is ROWS_PER_TASK rows, each `padded(width)` floats apart."""
 
-from numpy import float32
+from numpy import float32, uint8
 
 from mpengine.kernels.cpu.elementary import read
-from mpengine.kernels.cpu.formats import PANEL
-from mpengine.kernels.cpu.intrinsics import at
+from mpengine.kernels.cpu.formats import LANES, PANEL
+from mpengine.kernels.cpu.intrinsics import at, pointer_to, prefetch, prefetch_to_write
 from mpengine.kernels.cpu.jit import Bytes, Floats, Integers, Kernel, helper
 
 ROWS_PER_TASK = 8
@@ -18,6 +18,17 @@ def padded(width: int) -> int:
 @helper
 def rows_of(task: int, rows: int) -> range:
     return range(task * ROWS_PER_TASK, min(rows, (task + 1) * ROWS_PER_TASK))
+
+
+@helper
+def fetch_rows(first: Floats, stride: int, rows: int, width: int, to_write: bool) -> None:
+    """Start early on activations, which were mostly last touched by another core."""
+    for row in range(rows):
+        for i in range(row * stride, row * stride + width, LANES):
+            if to_write:
+                prefetch_to_write(pointer_to(at(first, i), uint8))
+            else:
+                prefetch(pointer_to(at(first, i), uint8))
 
 
 @Kernel

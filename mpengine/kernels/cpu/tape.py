@@ -25,8 +25,8 @@ from mpengine.kernels.cpu.jit import Integers, Kernel, compiled, helper
 
 # An entry is a kernel's address, its number of tasks, its arguments, two counters, and how
 # many entries share its tasks: task i runs in each of them in turn, with no waiting in between.
-_ARGUMENTS = 14
-_CHAIN, _CLAIMED, _FINISHED, _ENTRY_WORDS = 16, 24, 25, 32
+_ARGUMENTS = 16
+_CHAIN, _CLAIMED, _FINISHED, _ENTRY_WORDS = 18, 24, 25, 32
 # Numba's fallback thread pool aborts when two threads enter it.
 _POOL_LOCK = threading.Lock()
 _CALLER = threading.local()  # Numba keeps the count for each calling thread, and is slow to tell it

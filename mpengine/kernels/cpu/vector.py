@@ -11,9 +11,9 @@ from llvmlite import ir
 from numba import types
 from numba.extending import lower_builtin, lower_cast, models, register_model, type_callable
 
-from mpengine.kernels.cpu.dots import FLOATS, WORDS, splat
+from mpengine.kernels.cpu.dots import FLOATS, WORDS, splat, to_bfloats
 from mpengine.kernels.cpu.formats import LANES
-from mpengine.kernels.cpu.intrinsics import I16, I32, I64, call, instruction
+from mpengine.kernels.cpu.intrinsics import I32, I64, call, instruction
 
 Vector: TypeAlias = Any
 
@@ -88,11 +88,8 @@ def store(b: ir.IRBuilder, base: ir.Value, index: ir.Value, v: ir.Value) -> None
 
 @instruction(types.void(_HALVES, _INT, _V))
 def store_bfloats(b: ir.IRBuilder, base: ir.Value, index: ir.Value, v: ir.Value) -> None:
-    """Rounds to nearest, ties to even."""
-    bits, shorts = b.bitcast(v, WORDS), ir.VectorType(I16, LANES)
-    odd = b.and_(b.lshr(bits, WORDS(16)), WORDS(1))
-    rounded = b.lshr(b.add(b.add(bits, odd), WORDS(0x7FFF)), WORDS(16))
-    b.store(b.trunc(rounded, shorts), _place(b, base, index, shorts), align=1)
+    rounded = to_bfloats(b, v)
+    b.store(rounded, _place(b, base, index, rounded.type), align=1)
 
 
 @instruction(types.void(_BYTES, _INT, _V))

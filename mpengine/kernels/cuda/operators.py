@@ -61,7 +61,8 @@ class TritonOperators(TorchOperators):
 
     def _launch(self, kernel: Any, grid: tuple[int, ...], *arguments: Any, **options: int) -> None:
         if all(grid):
-            kernel[grid](*arguments, self._overlaps, launch_pdl=self._overlaps, **options)
+            options |= {"launch_pdl": self._overlaps, "enable_fp_fusion": True}
+            kernel[grid](*arguments, self._overlaps, **options)
 
     def embed(self, ids: Tensor, table: Dense, first_id: int, residual: Tensor | None) -> Tensor:
         count, size = table.weight.shape
