@@ -7,9 +7,8 @@ import pytest
 from mpengine import Engine
 from tests.support import save_model
 
-os.environ.setdefault(
-    "CUDA_VISIBLE_DEVICES", ""
-)  # the GPU has a command of its own: benchmarks.gpu
+# The GPU has a command of its own: benchmarks.gpu.
+os.environ.setdefault("CUDA_VISIBLE_DEVICES", "")
 
 
 @pytest.fixture(scope="session")

@@ -1,6 +1,7 @@
 """Small models that the suite makes for itself, and ways to run the real command."""
 
 import os
+import re
 import subprocess
 import sys
 import time
@@ -17,6 +18,7 @@ ROOT = Path(__file__).parent.parent
 SCRIPT = str(ROOT / "scripts" / "generate.py")
 BIN = Path(sys.executable).parent
 GPT2 = "openai-community/gpt2"
+PROGRAMS = {"sh": ("sh", "-ec"), "python": (sys.executable, "-c")}
 CHARACTERS = "\n，。abcdefg 春风花月夜山水云雨江天人来去归心梦长短东西"
 VERSE = (
     "春江花月夜，山水有清音。\n东风吹梦到天涯，明月照人归。\nthe rain on the river, and a song\n"
@@ -130,3 +132,9 @@ def save_cpm_vocabulary(folder, text=VERSE, size=90):
         user_defined_symbols=["▃", "<sep>", "<pad>", "<mask>", "<eod>"],
         minloglevel=2,
     )
+
+
+def examples(page):
+    """A page's runnable code, as commands. Blocks marked `text` need what a test does not have."""
+    blocks = re.findall(r"```(sh|python)\n(.*?)```", (ROOT / page).read_text(), re.DOTALL)
+    return [[*PROGRAMS[kind], code] for kind, code in blocks]

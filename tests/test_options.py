@@ -4,6 +4,7 @@ import shutil
 import pytest
 
 from mpengine import Engine, InputError, SamplingParams
+from tests.support import character_tokenizer, greedy, save_model
 
 
 @pytest.mark.parametrize(
@@ -54,3 +55,16 @@ def test_unset_options_come_from_the_generation_config(tiny, tmp_path):
             "num_beams": 2,
             "max_new_tokens": 7,
         }
+
+
+def test_decomposed_text_reads_as_composed(tmp_path):
+    save_model(tmp_path, character_tokenizer("é車春风\n，"))
+    composed, decomposed = "é車", "e\u0301\uf902"
+    with Engine(tmp_path) as engine:
+        assert engine.score(decomposed * 2) == engine.score(composed * 2)
+        assert engine.generate(decomposed, greedy(9, seed=1)) == engine.generate(
+            composed, greedy(9, seed=1)
+        )
+    for name in ("stop", "ban_words", "include_words", "acrostic", "template", "like", "rhyme"):
+        one, other = (SamplingParams.from_flat({name: text}) for text in (composed, decomposed))
+        assert one == other

@@ -7,10 +7,12 @@ from importlib.metadata import version
 from pathlib import Path
 
 import numpy as np
-import openvino
-import openvino_genai as genai
 
 from benchmarks.workloads import CACHE, TOP_K, TOP_P, Workload
+
+os.environ["CI"] = "true"  # which turns off the telemetry that its import and its exporter send
+import openvino
+import openvino_genai as genai
 
 PACKAGE = "openvino-genai"
 
@@ -34,7 +36,6 @@ def prepare(folder: Path, variant: str) -> None:
     subprocess.run(
         [tools / "optimum-cli", *export, "--weight-format", variant, _path(folder, variant)],
         check=True,
-        env=os.environ | {"CI": "true"},  # which turns its telemetry off
     )
 
 

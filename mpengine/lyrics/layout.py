@@ -15,6 +15,7 @@ from mpengine.options import MOST_FORM_LINES, MOST_LINE_CHARACTERS, Form
 
 FREE_LENGTHS = range(4, 12)  # of a line whose length the form leaves to the model
 _LEAST_FREE_LINES = 4
+_RANKED_RUNS = 32
 
 Value = TypeVar("Value")
 
@@ -134,18 +135,14 @@ def _with_word(run: Run, offset: int, word: str) -> Run | None:
     return run._replace(slots=run.slots[:offset] + word + run.slots[end:], shortest=shortest)
 
 
-def placements(
-    stanza: Stanza, words: list[str], rng: Random, budget: Iterator[int]
-) -> Iterator[Stanza]:
-    """The ways to fix the words in the stanza, natural ones first, until the budget is spent."""
-    if not words:
-        yield stanza
-    elif any(words[0] in run.slots for run in stanza.runs):
-        yield from placements(stanza, words[1:], rng, budget)
-    else:
-        size = len(words[0])
+def _places(stanza: Stanza, size: int, rng: Random) -> Iterator[tuple[int, int]]:
+    """Runs and offsets for a word, natural ones first. A long form is ranked a part at a time."""
+    runs = [(index, run) for index, run in enumerate(stanza.runs) if BLANK in run.slots]
+    if len(runs) > _RANKED_RUNS:
+        rng.shuffle(runs)
+    for first in range(0, len(runs), _RANKED_RUNS):
         # Verse moves in pairs of syllables. A rhyme is best left free, and words best spread out.
-        places = sorted(
+        ranked = sorted(
             (
                 bool(run.letter) and offset + size == len(run.slots),
                 offset + size > run.shortest + 2,
@@ -155,10 +152,22 @@ def placements(
                 index,
                 offset,
             )
-            for index, run in enumerate(stanza.runs)
+            for index, run in runs[first : first + _RANKED_RUNS]
             for offset in range(len(run.slots) - size + 1)
         )
-        for *_, index, offset in places:
+        yield from (place[-2:] for place in ranked)
+
+
+def placements(
+    stanza: Stanza, words: list[str], rng: Random, budget: Iterator[int]
+) -> Iterator[Stanza]:
+    """The ways to fix the words in the stanza, until the budget is spent."""
+    if not words:
+        yield stanza
+    elif any(words[0] in run.slots for run in stanza.runs):
+        yield from placements(stanza, words[1:], rng, budget)
+    else:
+        for index, offset in _places(stanza, len(words[0]), rng):
             if fixed := _with_word(stanza.runs[index], offset, words[0]):
                 if next(budget, None) is None:
                     return

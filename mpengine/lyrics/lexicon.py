@@ -20,6 +20,9 @@ from mpengine.text.tokenizer import Tokenizer
 
 LONGEST_UNIT = 8
 _COMMON_HAN = range(0x4E00, 0x9FA6)  # what a byte-level vocabulary may spell unasked
+_is_fragment = re.compile(  # of a Han character in UTF-8
+    rb"[\xe3-\xef][\x80-\xbf]?|[\xf0-\xf4][\x80-\xbf]{0,2}|[\x80-\xbf]{1,3}"
+).fullmatch
 _MARKS = ("，", "。", "、", "？", "！")
 
 
@@ -29,19 +32,11 @@ class Lexicon:
         unusable = {*tokenizer.forbidden_ids(vocab_size), *tokenizer.end_ids}
         spellings = [b"\xff" if id in unusable else tokenizer.piece(id) for id in range(vocab_size)]
         self.tokens = Pieces(spellings)
-        self.silent = [
-            id for id, spelling in enumerate(spellings) if not spelling
-        ]  # CPM's word start
-        self._fragments = {
-            id: spelling
-            for id, spelling in enumerate(spellings)
-            if re.fullmatch(
-                rb"[\xe3-\xef][\x80-\xbf]?|[\xf0-\xf4][\x80-\xbf]{0,2}|[\x80-\xbf]{1,3}", spelling
-            )
-        }
-        self.spells_bytes = {bytes([b]) for b in (*range(0x80, 0xC0), *range(0xE4, 0xEA))} <= {
-            *self._fragments.values()
-        }
+        # CPM's word start.
+        self.silent = [id for id, spelling in enumerate(spellings) if not spelling]
+        self._fragments = {id: part for id, part in enumerate(spellings) if _is_fragment(part)}
+        needed = {bytes([byte]) for byte in (*range(0x80, 0xC0), *range(0xE4, 0xEA))}
+        self.spells_bytes = needed.issubset(self._fragments.values())
 
         is_unit = re.compile(f"[{HAN}]{{1,{LONGEST_UNIT}}}").fullmatch
         texts = [spelling.decode(errors="replace") for spelling in spellings]

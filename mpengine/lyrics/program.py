@@ -19,6 +19,7 @@ from mpengine.text.prompt import Prompt
 Spellings: TypeAlias = frozenset[tuple[int, ...]]  # token sequences, any one of which will do
 
 _PLACEMENT_TRIES = 2000
+_PLACEMENT_SLOTS = 600_000  # a try costs as much as the form is long, so a long one gets fewer
 
 
 class Verse(NamedTuple):
@@ -74,9 +75,8 @@ class Program:
     def _gap_after(self, prompt: list[int]) -> Spellings:
         """The form starts on a line of its own."""
         tokenizer, newline = self.lexicon.tokenizer, self.lexicon.spell("\n")
-        if not (
-            last := tokenizer.decode(prompt[-4:])[-1:]
-        ):  # at the very start it may write a title
+        last = tokenizer.decode(prompt[-4:])[-1:]
+        if not last:  # at the very start it may write a title
             return frozenset([newline if self.line_id is None else ()])
         if tokenizer.ends_line(prompt[-1]):
             return frozenset([()])
@@ -95,7 +95,9 @@ class Program:
 
     def _place(self, rng: Random) -> Verse:
         problem = InputError(f"the words {'、'.join(self._words)} do not fit into the form")
-        for stanza in placements(self._stanza, self._words, rng, iter(range(_PLACEMENT_TRIES))):
+        spare = min(_PLACEMENT_TRIES, _PLACEMENT_SLOTS // len(self._stanza.text()))
+        budget = iter(range(2 * len(self._words) + spare))
+        for stanza in placements(self._stanza, self._words, rng, budget):
             try:
                 return self._check(stanza)
             except InputError as error:

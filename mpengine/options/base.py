@@ -1,10 +1,12 @@
 """What all groups of options share."""
 
+import unicodedata
 from difflib import get_close_matches
 from pathlib import Path
 from typing import Annotated, Any, Self
 
 from pydantic import (
+    AfterValidator,
     BaseModel,
     BeforeValidator,
     ConfigDict,
@@ -15,6 +17,9 @@ from pydantic import (
 from mpengine.errors import InputError
 
 PathText = Annotated[str, BeforeValidator(lambda v: str(v) if isinstance(v, Path) else v)]
+# Typed text is compared with what the model writes, which is in Unicode's composed form.
+COMPOSED = AfterValidator(lambda text: unicodedata.normalize("NFC", text))
+Typed = Annotated[str, COMPOSED]
 
 
 def option(default: Any, description: str, **limits: Any) -> Any:

@@ -9,7 +9,7 @@ from pydantic import (
     Field,
 )
 
-from mpengine.options.base import Options, option
+from mpengine.options.base import COMPOSED, Options, Typed, option
 
 MOST_FORM_LINES = 1000
 MOST_LINE_CHARACTERS = 200
@@ -38,7 +38,7 @@ def _scheme(value: Any) -> str:
 
 Length = Annotated[int, Field(ge=1, le=MOST_LINE_CHARACTERS)]
 Lengths = Annotated[tuple[Length, ...], BeforeValidator(_lengths)]
-Word = Annotated[str, Field(max_length=50)]
+Word = Annotated[str, Field(max_length=50), COMPOSED]
 Words = Annotated[tuple[Word, ...], BeforeValidator(lambda value: _split(value, _WORD_SEPARATOR))]
 
 
@@ -49,14 +49,14 @@ class Form(Options):
     rhyme_scheme: Annotated[str, BeforeValidator(_scheme)] | None = option(
         None, "such as AABA; x is a free line"
     )
-    rhyme: str | None = option(
+    rhyme: Typed | None = option(
         None, "the first rhyme: a class (江阳), a final (ang) or a character"
     )
-    acrostic: str | None = option(None, "each line's first character", max_length=MOST_FORM_LINES)
-    template: str | None = option(
+    acrostic: Typed | None = option(None, "each line's first character", max_length=MOST_FORM_LINES)
+    template: Typed | None = option(
         None, "a text with _ for each character to fill", max_length=MOST_SONG_CHARACTERS
     )
-    like: str | None = option(
+    like: Typed | None = option(
         None, "a song whose line lengths and rhyme pattern to take", max_length=MOST_SONG_CHARACTERS
     )
     include_words: Words = option((), "words that must appear", max_length=100)

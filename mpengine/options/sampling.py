@@ -10,7 +10,7 @@ from pydantic import (
 )
 
 from mpengine.errors import InputError
-from mpengine.options.base import Options, option
+from mpengine.options.base import COMPOSED, Options, option
 from mpengine.options.form import Form
 
 MOST_SAMPLES = 10_000
@@ -26,7 +26,7 @@ _OFF = {"temperature": (0, 1), "top_k": (0,), "top_p": (0, 1), "penalty_alpha": 
 _OFF |= {"num_beams": (1,), "length_penalty": (1,)}
 
 Phrases = Annotated[
-    tuple[Annotated[str, Field(min_length=1, max_length=1000)], ...],
+    tuple[Annotated[str, Field(min_length=1, max_length=1000), COMPOSED], ...],
     BeforeValidator(lambda v: [v] if isinstance(v, str) else v),
 ]
 

@@ -24,23 +24,16 @@ _UNSUPPORTED = {
 
 class HttpError(Exception):
     def __init__(self, status: int, message: str, code: str | None = None) -> None:
-        kind = (
-            "server_error"
-            if status >= 500
-            else "rate_limit_error"
-            if status == 429
-            else "invalid_request_error"
-        )
+        blame = "rate_limit_error" if status == 429 else "invalid_request_error"
+        kind = "server_error" if status >= 500 else blame
         self.status = status
         self.body = {"error": {"message": message, "type": kind, "param": None, "code": code}}
 
     @classmethod
     def of(cls, error: Exception) -> "HttpError":
-        return (
-            error
-            if isinstance(error, HttpError)
-            else cls(400 if isinstance(error, InputError) else 503, str(error))
-        )
+        if isinstance(error, HttpError):
+            return error
+        return cls(400 if isinstance(error, InputError) else 503, str(error))
 
 
 class _StreamOptions(Options):

@@ -3,6 +3,7 @@
 import logging
 import operator
 import re
+import unicodedata
 from collections.abc import Sequence
 from typing import NamedTuple, TypeAlias
 
@@ -54,7 +55,7 @@ def encode_prompt(
 
 
 def encode_reporting(tokenizer: Tokenizer, text: str) -> list[int]:
-    ids, unknown = tokenizer.encode_checked(text)
+    ids, unknown = tokenizer.encode_checked(unicodedata.normalize("NFC", text))
     if unknown:
         _log.warning("not in the model's vocabulary: %r", "".join(dict.fromkeys(unknown))[:60])
     return ids

@@ -4,7 +4,7 @@ import sys
 
 import pytest
 
-from mpengine.kernels.cpu.target import HAS_AVX512
+from mpengine.kernels.cpu.target import HAS_AVX512, HAS_NARROW_VNNI
 from tests.support import ROOT, environment, run
 
 
@@ -16,8 +16,9 @@ def assert_passes(*tests, **variables):
 
 
 @pytest.mark.skipif(not HAS_AVX512, reason="the other tests already run without AVX-512")
-def test_the_numba_kernels_agree_when_compiled_for_avx2():
-    features = "+avx,+avx2,+f16c,+fma"
+@pytest.mark.parametrize("more", ["", ",+avxvnni"] if HAS_NARROW_VNNI else [""])
+def test_the_numba_kernels_agree_when_compiled_for_avx2(more):
+    features = "+avx,+avx2,+f16c,+fma" + more
     assert_passes(
         "tests/kernels/test_operators.py", NUMBA_CPU_NAME="haswell", NUMBA_CPU_FEATURES=features
     )

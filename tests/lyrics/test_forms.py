@@ -242,3 +242,13 @@ def test_a_line_comes_back_no_more_than_allowed(engines, repeats, shape):
         return max(Counter(text.replace("，", " ").replace("。", " ").split()[:-1]).values())
 
     assert most_common(max_line_repeats=repeats) == repeats + 1 < most_common()
+
+
+def test_a_long_form_finds_the_only_line_with_room_for_a_word(engines):
+    lengths = [3] * 150 + [4] + [3] * 49
+    form = Form(line_lengths=lengths, include_words=["烟雨楼台", *WORDS[:5]], line_candidates=1)
+    [result] = engines["characters"].generate("", SamplingParams(form=form, seed=1))
+    lines = result.text.split("\n")
+    assert list(map(len, lines)) == lengths
+    assert lines[150] == "烟雨楼台"
+    assert all(word in result.text for word in form.include_words)

@@ -11,7 +11,7 @@ from mpengine import Engine, Form, SamplingParams
 from mpengine.checkpoint.locate import BUNDLED
 from tests.lyrics.checker import check
 from tests.server.conftest import serving
-from tests.support import command, eventually, reference_logprobs, run
+from tests.support import command, eventually, examples, reference_logprobs, run
 
 LONG = {"prompt": "春", "max_tokens": 60_000, "ignore_eos": True}
 
@@ -192,3 +192,9 @@ def test_a_key_is_checked_and_a_dead_rank_fails_everything(tiny, tmp_path):
             list(stream)
         assert (whole.getresponse().status, call(server, "/health")[0]) == (503, 503)
         assert server.process.wait(10) == 1
+
+
+def test_the_manuals_example_writes_its_form(server):
+    [[*python, code]] = examples("docs/server.md")
+    done = run([*python, code.replace("http://127.0.0.1:8000", server.url)])
+    assert list(map(len, done.stdout.split())) == [7] * 4, done.stderr

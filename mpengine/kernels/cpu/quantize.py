@@ -26,16 +26,9 @@ def _inverse(value: float32) -> float32:
 def quantize_weights(groups: NDArray[float32], format: int, out: NDArray[np.uint8]) -> None:
     """groups is [count, depth, PANEL]. Every loop runs across the columns, as a vector."""
     offset, per_word = float32(OFFSET[format]), 8 if format == INT4 else 4
-    extreme, inverse, scale = (
-        np.empty(PANEL, float32),
-        np.empty(PANEL, float32),
-        np.empty(PANEL, float32),
-    )
-    cross, square, best = (
-        np.empty(PANEL, float32),
-        np.empty(PANEL, float32),
-        np.empty(PANEL, float32),
-    )
+    extreme = np.empty(PANEL, float32)
+    inverse, scale, best = np.empty_like(extreme), np.empty_like(extreme), np.empty_like(extreme)
+    cross, square = np.empty_like(extreme), np.empty_like(extreme)
     for index in range(len(groups)):
         group = groups[index]
         for c in range(PANEL):
@@ -47,19 +40,15 @@ def quantize_weights(groups: NDArray[float32], format: int, out: NDArray[np.uint
             scale[c] = -extreme[c] / offset  # the negative side has one more level
         for attempt in range(len(_INT4_REACHES) if format == INT4 else 0):
             for c in range(PANEL):
-                inverse[c], cross[c], square[c] = (
-                    -_INT4_REACHES[attempt] * _inverse(extreme[c]),
-                    0,
-                    0,
-                )
+                inverse[c] = -_INT4_REACHES[attempt] * _inverse(extreme[c])
+                cross[c] = square[c] = 0
             for k in range(len(group)):
                 for c in range(PANEL):
                     code = _code(group[k, c], inverse[c], offset)
                     cross[c] += code * group[k, c]
                     square[c] += code * code
-            for c in range(
-                PANEL
-            ):  # the least-squares scale, and how much of the weights it explains
+            # The least-squares scale, and how much of the weights it explains.
+            for c in range(PANEL):
                 fitted = cross[c] * _inverse(square[c])
                 if fitted * cross[c] > best[c]:
                     best[c], scale[c] = fitted * cross[c], fitted

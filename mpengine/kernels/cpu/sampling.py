@@ -79,13 +79,8 @@ def shortlist(
     for row in range(task, rows, tasks):
         given = at(pointer_to(settings, np.float64), row * _SETTINGS)
         edit_row, top_k, key = int(given[0]), int(given[1]), int(given[2])
-        penalty, sharpness, top_p, totals, on_logprobs = (
-            given[3],
-            given[4],
-            given[5],
-            given[6],
-            given[7],
-        )
+        penalty, sharpness, top_p = given[3], given[4], given[5]
+        totals, on_logprobs = given[6], given[7]
         logits, out = at(all_logits, row * padded(size)), at(lists, row * padded(LIST_WIDTH))
 
         # The screen made the best logits exact. Edits or a wide top-k may want others.

@@ -13,6 +13,7 @@ _FEATURES = {flag[1:] for flag in _FLAGS.split(",") if flag.startswith("+")}
 IS_X86 = platform.machine() == "x86_64"
 HAS_AVX512 = "avx512f" in _FEATURES
 HAS_VNNI = "avx512vnni" in _FEATURES
+HAS_NARROW_VNNI = "avxvnni" in _FEATURES  # the same in 256 bits, on Intel's desktop processors
 # The kernels need fp16 conversion and fused multiply-add in hardware.
 IS_SUPPORTED = {"avx2", "f16c", "fma"} <= _FEATURES or platform.machine() in ("aarch64", "arm64")
 # Zen's bf16 dot product does twice the work of a multiply-add. Other processors keep fp16's bits.

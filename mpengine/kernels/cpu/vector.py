@@ -141,10 +141,8 @@ def nearest(b: ir.IRBuilder, v: ir.Value) -> ir.Value:
 @instruction(_V(_V))
 def two_to(b: ir.IRBuilder, whole: ir.Value) -> ir.Value:
     """For whole numbers within a float's exponents."""
-    biased = b.bitcast(
-        b.fadd(whole, FLOATS([2.0**23 + 127] * LANES)), WORDS
-    )  # its low bits are the sum
-    return b.bitcast(b.shl(biased, WORDS(23)), FLOATS)
+    biased = b.fadd(whole, FLOATS([2.0**23 + 127] * LANES))  # its low bits are the sum
+    return b.bitcast(b.shl(b.bitcast(biased, WORDS), WORDS(23)), FLOATS)
 
 
 @instruction(types.float32(_V))

@@ -22,9 +22,8 @@ def _log_wait(key, ids):
     bits = (bits ^ (bits >> 30)) * tl.full((), FIRST_MIX, tl.uint64)
     bits = (bits ^ (bits >> 27)) * tl.full((), SECOND_MIX, tl.uint64)
     chance = (((bits ^ (bits >> 31)) >> 12).to(tl.float32) + 0.5) * 2.220446049250313e-16
-    series = chance * (
-        1 + chance * (0.5 + chance * (1 / 3 + chance * 0.25))
-    )  # where 1 - chance rounds
+    # A series, for where 1 - chance would round.
+    series = chance * (1 + chance * (0.5 + chance * (1 / 3 + chance * 0.25)))
     return tl.log(tl.where(chance < 0.02, series, -tl.log(tl.maximum(1 - chance, 1e-8))))
 
 
