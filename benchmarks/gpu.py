@@ -1,7 +1,7 @@
 """Check and time the GPU path, with no downloads: python -m benchmarks.gpu
 
 Every contender loads, compiles and is checked at once, each in its own process. Then they are timed
-in turns, with the GPU to themselves. All three models together take 60 GB of its memory.
+in turns, with the GPU to themselves. All three models together need an 80 GB card.
 """
 
 import argparse
@@ -9,7 +9,7 @@ import os
 import subprocess
 import sys
 import timeit
-from concurrent.futures import Future, ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor, wait
 from contextlib import nullcontext
 from functools import partial
 from pathlib import Path
@@ -23,7 +23,7 @@ from benchmarks import checkpoints, fidelity
 from benchmarks.contender import Contender, in_a_process, rate, take_turns
 from benchmarks.engines.mpengine import decode_logits, params_for
 from benchmarks.workloads import WORKLOADS, Workload, passages
-from mpengine import Engine
+from mpengine import Engine, Result
 from mpengine.checkpoint.locate import BUNDLED
 from mpengine.model.plan import Plan, Query, Segment
 
@@ -51,19 +51,23 @@ def run_tests() -> subprocess.CompletedProcess:
     )  # fmt: skip
 
 
+def write_and_replay(folder: Path, precision: str) -> tuple[list[Result], list[list[int]], dict]:
+    """Texts that the engine wrote, and its logits along them: singly, and side by side."""
+    prompts = passages(IDS, _CHECKED, 0)
+    with Engine(folder, device="cuda", precision=precision, cache_size=2048) as engine:
+        results = engine.generate(prompts, params_for(_CHECKED, 0).replace(logprobs=True))
+        texts = [p + result.token_ids for p, result in zip(prompts, results, strict=True)]
+        singly = [decode_logits(engine, [ids])[0] for ids in texts]
+        return results, texts, {"1 row": singly, f"{len(texts)} rows": decode_logits(engine, texts)}
+
+
 def check_fidelity(folder: Path) -> list[tuple[str, bool]]:
-    """Along texts that the engine wrote, fed back a token at a time: singly, and side by side."""
+    """Rows of a table, and whether each is within bounds, against transformers in fp32."""
     from benchmarks.engines.transformers import Runner
 
-    reference, rows, prompts = Runner(folder, "fp32+cuda"), [], passages(IDS, _CHECKED, 0)
-    for precision in ("fp16", "int8"):
-        with Engine(folder, device="cuda", precision=precision, cache_size=2048) as engine:
-            results = engine.generate(prompts, params_for(_CHECKED, 0).replace(logprobs=True))
-            texts = [p + result.token_ids for p, result in zip(prompts, results, strict=True)]
-            ways = {
-                "1 row": [decode_logits(engine, [ids])[0] for ids in texts],
-                f"{len(texts)} rows": decode_logits(engine, texts),
-            }
+    ours = {precision: write_and_replay(folder, precision) for precision in ("fp16", "int8")}
+    reference, rows = Runner(folder, "fp32+cuda"), []
+    for precision, (results, texts, ways) in ours.items():
         exact = [fidelity.log_softmax(reference.logits(ids)) for ids in texts]
         drawn = range(_CHECKED.prompt_tokens - 1, len(texts[0]) - 1)
         error = max(
@@ -122,7 +126,6 @@ def main() -> int:
     }
     warming: list[Future] = []
     for _, labels, contender in (entry for each in entries.values() for entry in each):
-        warming += [contender.version]
         warming += [contender.call(rate, IDS, GPU_WORKLOADS[label], 0) for label in labels]
     prefills = [
         (model, compiled, math) for model in models for compiled in (0, 1) for math in (1, 0)
@@ -133,8 +136,7 @@ def main() -> int:
     print("| Model | Precision | Step | KL | Same top token | Worst drawn log-probability |")
     rows = [row for check in checks for row in check.result()]
     print(*(row + ("" if holds else " OUT OF BOUNDS") for row, holds in rows), sep="\n", flush=True)
-    for future in warming:
-        future.result()
+    wait(warming)
 
     print("\n| Model | Workload |", " | ".join(dict(ENTRIES)), "| fp16 lead |")
     for model in models:

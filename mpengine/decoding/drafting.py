@@ -45,7 +45,8 @@ class Drafting:
         self._is_on, self._has_draft_model = is_on, has_draft_model
         self._is_alone, self._rounds = False, 0
         self._seconds: dict[int, float] = {}  # of a step by its rows; 0 stands for a draft step
-        self._model_hits = 0.75
+        self._recorded: set[int] = set()
+        self._model_hits = 0.85
         self._text_hits = [0.0, 0.05, 0.15, 0.3, 0.4, 0.5, 0.7]  # by the length of the match
 
     @property
@@ -57,6 +58,9 @@ class Drafting:
         self._is_alone = is_alone and len(plan.segments) == 1
         if self._is_alone and len(plan.segments[0].tokens) == len(plan.segments[0].queries):
             rows = 0 if plan.is_draft else len(plan.segments[0].tokens)
+            if rows not in self._recorded:  # the first step of a shape also records it
+                self._recorded.add(rows)
+                return
             known = self._seconds.get(rows, seconds)
             # Slow to believe a slow step, which is mostly another program's doing.
             self._seconds[rows] = known + (min(seconds, 1.3 * known) - known) * (

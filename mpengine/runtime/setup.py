@@ -1,6 +1,5 @@
 """Where the ranks are, and from that, which device, back end and threads each one gets."""
 
-import math
 import os
 import shutil
 import socket
@@ -21,9 +20,8 @@ from mpengine.model.config import ModelConfig
 from mpengine.model.plan import Limits
 from mpengine.options import EngineOptions
 
-# Below these a 4-bit draft saves too little: the weights stay in the processor's cache, or at int8,
-# the head that both models read is too much of a step.
-LEAST_DRAFT_WEIGHTS = {"fp32": 2e7, "fp16": 2e7, "int8": 2.5e8, "int4": math.inf}
+# Below this a 4-bit draft saves too little, since the weights stay in the processor's cache.
+LEAST_DRAFT_WEIGHTS = 2e7
 _DRAFT_BYTES_A_WEIGHT = 0.5625
 
 
@@ -88,8 +86,8 @@ def speculates(options: EngineOptions) -> bool:
 
 def wants_draft(options: EngineOptions, config: ModelConfig) -> bool:
     most = options.draft_memory * 2**20 / _DRAFT_BYTES_A_WEIGHT
-    least = LEAST_DRAFT_WEIGHTS[options.precision]
-    return speculates(options) and least <= config.weight_count <= most
+    fits = LEAST_DRAFT_WEIGHTS <= config.weight_count <= most
+    return speculates(options) and options.precision != "int4" and fits
 
 
 def operators_for(rank: int, setup: Setup) -> Operators:

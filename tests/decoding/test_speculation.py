@@ -32,7 +32,7 @@ def test_speculation_changes_no_output(tmp_path, monkeypatch, precision, ranks):
         return Guesses([], count) if rng.random() < 0.5 else Guesses(lookup.following[:count])
 
     monkeypatch.setattr(Drafting, "choose", at_random)
-    monkeypatch.setattr("mpengine.runtime.setup.LEAST_DRAFT_WEIGHTS", {precision: 0})
+    monkeypatch.setattr("mpengine.runtime.setup.LEAST_DRAFT_WEIGHTS", 0)
     monkeypatch.setattr("mpengine.kernels.cpu.operators.SCREENED_WEIGHTS", 0 if ranks == 1 else 1e9)
     results, checks = {}, {}
     for speculate in (True, False):

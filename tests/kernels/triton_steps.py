@@ -74,10 +74,11 @@ def test_running_ahead_is_right_across_blocks_rebuilds_and_changes_of_batch(tmp_
 
 
 @pytest.mark.skipif(not ON_GPU, reason="needs a GPU")
-def test_an_nccl_sum_replays_inside_a_graph():
+def test_an_nccl_sum_replays_inside_a_graph(monkeypatch):
     """On one rank, which is all that one GPU can hold."""
     from mpengine.kernels.cuda.operators import TritonOperators
 
+    monkeypatch.setenv("NCCL_SOCKET_IFNAME", "lo")
     group = Group(TritonOperators("fp16", torch.device("cuda", 0)))
     group.connect(torch.distributed.HashStore(), "nccl", "127.0.0.1", 30)
     x = torch.zeros(3, device="cuda")

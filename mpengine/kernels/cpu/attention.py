@@ -139,10 +139,12 @@ def attend(format: int) -> Kernel:
                 for i in range(used_blocks):
                     keys = at(own, table[i] * block_bytes)
                     later = at(own, table[min(i + 1, window_blocks - 1)] * block_bytes)
+                    filled = min(BLOCK_TOKENS, length - i * BLOCK_TOKENS)
                     key_tile(
                         format, count, BLOCK_TOKENS, queries, query_stride, keys, key_step,
                         (head_size + depth - 1) // depth, zeros, 0, at(scores, i * BLOCK_TOKENS),
-                        stride, later if goes_on else at(keys, key_bytes), key_step,
+                        stride, later if goes_on else at(keys, key_bytes),
+                        key_step if goes_on else key_step * filled // BLOCK_TOKENS,
                     )  # fmt: skip
                 for row in range(count):
                     weights, visible = at(scores, row * stride), positions[first + row] + 1

@@ -10,6 +10,7 @@ from torch.nn.attention.bias import causal_lower_right
 
 from mpengine.errors import InputError
 from mpengine.kernels.cuda import attention, linear, rowwise, sampling, tiles
+from mpengine.kernels.cuda.graphs import Graphs
 from mpengine.kernels.interface import (
     LIST_WIDTH,
     Activation,
@@ -32,7 +33,7 @@ class TritonOperators(TorchOperators):
             raise InputError("the Triton kernels have no int4: use int8")
         super().__init__(precision, device)
         self._use_graphs = use_graphs and device.type == "cuda"
-        self._pool: Any = None  # graphs share their memory, since only one runs at a time
+        self._graphs = Graphs()
         self._overlaps = device.type == "cuda" and torch.cuda.get_device_capability(device)[0] >= 9
         self._arrivals = torch.zeros(tiles.PROGRAMS, dtype=torch.int32, device=device)
 
@@ -47,17 +48,7 @@ class TritonOperators(TorchOperators):
         if not (is_static and self._use_graphs):
             return on_our_device
         with torch.cuda.device(self.device):
-            forward()  # compiles, and opens NCCL's connections; a step can safely run twice
-            graph = torch.cuda.CUDAGraph()
-            with torch.cuda.graph(graph, self._pool, capture_error_mode="thread_local"):
-                results = forward()
-        self._pool = graph.pool()
-
-        def replay() -> tuple[Tensor, ...]:
-            graph.replay()
-            return results
-
-        return replay
+            return self._graphs.record(forward)
 
     def _launch(self, kernel: Any, grid: tuple[int, ...], *arguments: Any, **options: int) -> None:
         if all(grid):
