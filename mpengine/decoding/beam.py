@@ -31,9 +31,7 @@ class BeamSearch(Job):
         penalized = params.repetition_penalty != 1
 
         def ask(beam: _Beam) -> Ask:
-            query = beam.text.query()._replace(
-                top_k=breadth, logprobs=True, penalize_logprobs=penalized
-            )
+            query = beam.text.query(top_k=breadth, logprobs=True, penalize_logprobs=penalized)
             return Ask(beam.sequence, [query])
 
         root = self.hold(Sequence(pool, self.window, task.prompt.ids))

@@ -3,7 +3,7 @@
 import copy
 import math
 from collections.abc import Callable, Sequence
-from typing import NamedTuple, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
@@ -59,13 +59,11 @@ class Continuation:
         twin._text = copy.copy(self._text)
         return twin
 
-    def query(self) -> Query:
-        """The edits for the next token. A search adds what it wants back."""
+    def query(self, **wanted: Any) -> Query:
+        """The edits for the next token, and what a search wants back."""
         params, history = self._params, self._history
-        size, allowed = (
-            params.no_repeat_ngram_size,
-            self.form.allowed() if self.form and not self.finish_reason else None,
-        )
+        size = params.no_repeat_ngram_size
+        allowed = self.form.allowed() if self.form and not self.finish_reason else None
         banned = _repeating_tokens(history, size) if history is not None and size else None
         if (
             allowed is not None
@@ -73,13 +71,14 @@ class Continuation:
             and allowed[np.unique(banned)].sum() == allowed.sum()
         ):
             banned = None  # the form leaves no other way on, and the form comes first
+        wanted.setdefault("logprobs", params.logprobs)
         return Query(
             repeated=history if params.repetition_penalty != 1 else None,
             penalty=params.repetition_penalty,
             banned=banned,
             allowed=None if allowed is None else np.packbits(allowed),
-            logprobs=params.logprobs,
             alternatives=params.top_logprobs,
+            **wanted,
         )
 
     def add(

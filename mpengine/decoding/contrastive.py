@@ -40,7 +40,7 @@ class ContrastiveSearch(Job):
         return self.blocks_each + self.width + 1
 
     def _query(self, text: Continuation) -> Query:
-        return text.query()._replace(top_k=self._task.params.top_k, logprobs=True)
+        return text.query(top_k=self._task.params.top_k, logprobs=True)
 
     def run(self, pool: BlockPool) -> Steps:
         task = self._task

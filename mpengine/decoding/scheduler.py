@@ -12,6 +12,7 @@ from mpengine.decoding.job import Ask, Job
 from mpengine.model.plan import NO_HIDDEN, Limits, Outcome, Plan, Segment
 
 _DECODE_TOKENS = 8  # a segment this short is a decode, perhaps with guesses, and not a prefill
+_NOTHING_YET = Outcome([], NO_HIDDEN)
 
 
 class _Run:
@@ -29,8 +30,8 @@ class _Run:
             self.job.release_cache()
             self.request.finish(None if isinstance(ending, StopIteration) else ending)
             self.asks = []
-        self.outcomes = [Outcome([], NO_HIDDEN) for _ in self.asks]
-        for sequence, queries, *_ in self.asks:
+        self.outcomes = [_NOTHING_YET] * len(self.asks)
+        for sequence, queries, _, _ in self.asks:
             sequence.forget_after(len(sequence.tokens) - len(queries))
 
     @property
@@ -77,13 +78,9 @@ class Scheduler:
         self._admit()
         active = [run for run in self._running if not run.is_paused]
         plan, owners = self._plan(active)
-        for (run, index), (answers, hidden) in zip(
-            owners, self._execute(plan) if owners else [], strict=True
-        ):
-            before = run.outcomes[index]
-            if len(before.hidden):
-                hidden = np.concatenate([before.hidden, hidden])
-            run.outcomes[index] = Outcome(before.answers + answers, hidden)
+        outcomes = self._execute(plan) if owners else []
+        for (run, index), outcome in zip(owners, outcomes, strict=True):
+            run.outcomes[index] = _joined(run.outcomes[index], outcome)
         self._drafting.observe(plan, time.perf_counter() - start, is_alone=len(self) == 1)
         for run in active:
             if run.is_answered:
@@ -141,6 +138,14 @@ class Scheduler:
             owners.append((run, index))
         is_draft = all(left == 1 and run.asks[index].is_draft for left, run, index in pending)
         return plan._replace(is_draft=is_draft), owners
+
+
+def _joined(before: Outcome, outcome: Outcome) -> Outcome:
+    """A long ask is answered over several steps."""
+    if before is _NOTHING_YET:
+        return outcome
+    hidden = np.concatenate([before.hidden, outcome.hidden])
+    return Outcome(before.answers + outcome.answers, hidden)
 
 
 def _remove(runs: list[_Run], leaves: Callable[[_Run], bool]) -> list[_Run]:

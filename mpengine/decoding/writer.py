@@ -1,23 +1,22 @@
 """One sample, written token by token, with guesses ahead where they pay."""
 
-from collections.abc import Generator
-
 from mpengine.decoding.continuation import Continuation
 from mpengine.decoding.drafting import Guesses, Lookup, look_up
 from mpengine.decoding.job import Ask, Job, Steps
 from mpengine.decoding.seeds import derive
 from mpengine.decoding.sequence import Sequence
-from mpengine.model.plan import Outcome, Query
+from mpengine.model.plan import Query
 from mpengine.options import SamplingParams
 
 _COLDEST = 1e-6  # a lower temperature is greedy
+_NO_LOOKUP, _NO_GUESSES = Lookup(0, []), Guesses([])
 
 
 def sampling_query(text: Continuation, params: SamplingParams, *seed: int) -> Query:
     goes_on = text.length + 1 != params.max_new_tokens
     if params.temperature < _COLDEST:
-        return text.query()._replace(top_k=1, goes_on=goes_on)
-    return text.query()._replace(
+        return text.query(top_k=1, goes_on=goes_on)
+    return text.query(
         goes_on=goes_on,
         top_k=params.top_k,
         temperature=params.temperature,
@@ -31,13 +30,13 @@ def write_tokens(
 ) -> Steps:
     drafting, seed = job.drafting, job.request.seeds[sample]
     while not text.finish_reason:
-        lookup, guesses = Lookup(0, []), Guesses([])
-        if drafting.is_active and sequence.cached == len(sequence.tokens) - 1:
+        lookup, guesses, known = _NO_LOOKUP, _NO_GUESSES, len(sequence.tokens)
+        queries = [sampling_query(text, params, seed)]
+        if drafting.is_active and sequence.cached == known - 1:
             # Never across a rebuild, whose place must depend on the true tokens alone.
             lookup = look_up(sequence.tokens)
-            guesses = drafting.choose(lookup, sequence.window.size - len(sequence.tokens))
-        known = len(sequence.tokens)
-        queries = yield from _guess(sequence, text, params, seed, guesses)
+            guesses = drafting.choose(lookup, sequence.window.size - known)
+            yield from _guess(sequence, text, params, seed, guesses, queries)
         [outcome] = yield [Ask(sequence, queries)]
 
         if lookup.matched:
@@ -57,13 +56,17 @@ def write_tokens(
 
 
 def _guess(
-    sequence: Sequence, text: Continuation, params: SamplingParams, seed: int, guesses: Guesses
-) -> Generator[list[Ask], list[Outcome], list[Query]]:
-    """Append guesses. Returns the queries that plain decoding would make, were they all right.
+    sequence: Sequence,
+    text: Continuation,
+    params: SamplingParams,
+    seed: int,
+    guesses: Guesses,
+    queries: list[Query],
+) -> Steps:
+    """Append guesses, and the queries that plain decoding would make, were they all right.
 
     The draft model draws with the same noise as the real one, so they mostly draw the same token.
     """
-    queries = [sampling_query(text, params, seed)]
     for index in range(guesses.from_model or len(guesses.from_text)):
         if guesses.from_model:
             [outcome] = yield [Ask(sequence, [queries[-1]._replace(logprobs=False)], is_draft=True)]
@@ -79,4 +82,3 @@ def _guess(
             break
         sequence.append(tokens[0])
         queries.append(sampling_query(text, params, seed))
-    return queries

@@ -145,7 +145,7 @@ class Merger:
             np.concatenate(parts, out=self._row.numpy()[0])
             self._whole.stage([query], 1)
             parts = self._whole.collect([query], self._row, *self._choose())
-        lists = cast(Sequence[Shortlist], parts)
+        lists = cast("Sequence[Shortlist]", parts)
         return _candidates(query, lists[0] if len(lists) == 1 else _join(lists, query))
 
 
@@ -169,11 +169,14 @@ def _join(lists: Sequence[Shortlist], query: Query) -> Shortlist:
 
 
 def _candidates(query: Query, listed: Shortlist) -> Candidates:
-    entries = sorted(listed.entries, key=_best_first)
-    score_total = 0 if query.penalize_logprobs else listed.score_total
-    return Candidates(
-        [int(id) for id, _, _ in entries],
-        [score - score_total for _, score, _ in entries],
-        [logit - listed.log_total for _, _, logit in entries],
-        [(id, logit - listed.log_total) for id, logit in listed.alternatives[: query.alternatives]],
-    )
+    entries, log_total, score_total, alternatives = listed
+    if query.penalize_logprobs:
+        score_total = 0
+    answer = Candidates([], [], [], [])
+    for id, score, logit in sorted(entries, key=_best_first):
+        answer.ids.append(int(id))
+        answer.scores.append(score - score_total)
+        answer.logits.append(logit - log_total)
+    for id, logit in alternatives[: query.alternatives]:
+        answer.alternatives.append((id, logit - log_total))
+    return answer

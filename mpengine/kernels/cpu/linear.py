@@ -41,7 +41,8 @@ def linear(format: int, is_screen: bool = False) -> Kernel:
         rounded_stride = padded((width + depth - 1) // depth * step_words)
         x = at(x, task * copy_rows * x_stride)  # each task may have a copy of its own
         tiles = (rows + TILE_ROWS - 1) // TILE_ROWS
-        chunk = steps if tiles == 1 else _CHUNK_BYTES // step_bytes
+        # With few tiles the next chunk arrives so soon that both must fit.
+        chunk = steps if tiles == 1 else _CHUNK_BYTES // (2 if tiles <= 4 else 1) // step_bytes
         for panel in range(panels * task // tasks, panels * (task + 1) // tasks):
             column = panel * PANEL
             own = at(out, task * rows * PANEL if width else column)

@@ -178,12 +178,12 @@ class CpuOperators:
         matrix = (self._is_draft and matrix.draft) or matrix
         count, (panels, steps, _), format = len(x), matrix.weights.shape, matrix.format
         # Few rows are bound by memory and want long streams; many want an even finish.
-        is_few = count <= _FEW_ROWS
-        tasks = min(panels, self._threads * (1 if is_few else 3)) if count else 0
+        tasks = min(panels, self._threads * (1 if count <= _FEW_ROWS else 3)) if count else 0
         copies = 0
         if norm or (DEPTH[format] > 1 and x.dtype != _ROUNDED):
-            # For few rows, each task prepares its own copy sooner than it could wait for one.
-            copies = tasks if is_few and tasks * count <= self._scratch.most_rows else 0
+            # Of a task's worth of rows, each prepares its own copy sooner than it could wait.
+            is_one_task = count <= rowwise.ROWS_PER_TASK
+            copies = tasks if is_one_task and tasks * count <= self._scratch.most_rows else 0
             prepared = self._prepare(x, format, norm, copies)
         else:
             prepared = x

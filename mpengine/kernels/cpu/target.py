@@ -11,10 +11,11 @@ _FLAGS = get_host_cpu_features() if config.CPU_FEATURES is None else config.CPU_
 _FEATURES = {flag[1:] for flag in _FLAGS.split(",") if flag.startswith("+")}
 
 IS_X86 = platform.machine() == "x86_64"
+IS_ZEN = _NAME.startswith("znver")
 HAS_AVX512 = "avx512f" in _FEATURES
 HAS_VNNI = "avx512vnni" in _FEATURES
 HAS_NARROW_VNNI = "avxvnni" in _FEATURES  # the same in 256 bits, on Intel's desktop processors
 # The kernels need fp16 conversion and fused multiply-add in hardware.
 IS_SUPPORTED = {"avx2", "f16c", "fma"} <= _FEATURES or platform.machine() in ("aarch64", "arm64")
 # Zen's bf16 dot product does twice the work of a multiply-add. Other processors keep fp16's bits.
-PREFERS_BF16 = "avx512bf16" in _FEATURES and _NAME.startswith("znver")
+PREFERS_BF16 = "avx512bf16" in _FEATURES and IS_ZEN

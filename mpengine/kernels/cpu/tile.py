@@ -27,11 +27,13 @@ from mpengine.kernels.cpu.formats import (
     TILE_ROWS,
 )
 from mpengine.kernels.cpu.intrinsics import F16, F32, I32, I64, call, unpacking
-from mpengine.kernels.cpu.target import HAS_AVX512
+from mpengine.kernels.cpu.target import HAS_AVX512, IS_ZEN
 from mpengine.kernels.interface import BLOCK_TOKENS
 
 _HALVES = ir.VectorType(F16, LANES)
 _MOST_SUMS = 24 if HAS_AVX512 else 4  # vectors that fit in registers beside the operands
+# Of a prefetch. With none, Zen keeps the line out of L3, which leaves that to what is used again.
+_LOCALITY = I32(0 if IS_ZEN else 3)
 
 
 class _Operands(NamedTuple):
@@ -72,7 +74,7 @@ class _Strip:
         return self.b.load(self.b.bitcast(self.at(base, offset, 1), kind.as_pointer()), align=1)
 
     def prefetch(self, line: ir.Value) -> None:
-        call(self.b, "llvm.prefetch.p0", ir.VoidType(), line, I32(0), I32(3), I32(1))
+        call(self.b, "llvm.prefetch.p0", ir.VoidType(), line, I32(0), _LOCALITY, I32(1))
 
     def fma(self, a: ir.Value, b: ir.Value, total: ir.Value) -> ir.Value:
         return call(self.b, f"llvm.fma.v{LANES}f32", FLOATS, a, b, total)
