@@ -150,14 +150,18 @@ def main() -> int:
         exact.call(_save_reference, _fidelity_rows(ids), reference).result()
         exact.close()
 
+    results, bandwidths = {}, [in_a_process(_bandwidth)]
+    for precision, names in groups.items():
+        results[precision] = measure(names, folder, ids, reference, args)
+        bandwidths.append(in_a_process(_bandwidth))  # again, since a shared host's comes and goes
     run = {
         "model": args.model,
         "weights": checkpoint.config.weight_count,
         "text": args.text.name,
         "environment": f"{processor()}, Python {platform.python_version()}, "
         f"torch {version('torch')}, numba {version('numba')}",
-        "bandwidth": in_a_process(_bandwidth),
-        "results": {p: measure(names, folder, ids, reference, args) for p, names in groups.items()},
+        "bandwidth": max(bandwidths),
+        "results": results,
     }
     print(report.table(run))
     if args.save:

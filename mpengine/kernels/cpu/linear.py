@@ -16,7 +16,7 @@ from mpengine.kernels.cpu.intrinsics import at
 from mpengine.kernels.cpu.jit import Bytes, Floats, Kernel
 from mpengine.kernels.cpu.prepare import round_row
 from mpengine.kernels.cpu.rowwise import fetch_rows, padded
-from mpengine.kernels.cpu.tile import panel_tile
+from mpengine.kernels.cpu.tile import STREAMING, panel_tile
 
 _STREAM_AHEAD = 8192  # bytes between the prefetch and the load, when weights are read once
 _KEPT_BYTES = (KEPT_CHANNELS + 1) * 2 * PANEL
@@ -41,6 +41,7 @@ def linear(format: int, is_screen: bool = False) -> Kernel:
         rounded_stride = padded((width + depth - 1) // depth * step_words)
         x = at(x, task * copy_rows * x_stride)  # each task may have a copy of its own
         tiles = (rows + TILE_ROWS - 1) // TILE_ROWS
+        tile_width = PANEL + STREAMING * (tiles == 1)
         # With few tiles the next chunk arrives so soon that both must fit.
         chunk = steps if tiles == 1 else _CHUNK_BYTES // (2 if tiles <= 4 else 1) // step_bytes
         for panel in range(panels * task // tasks, panels * (task + 1) // tasks):
@@ -75,8 +76,9 @@ def linear(format: int, is_screen: bool = False) -> Kernel:
                         )  # fmt: skip
                         start, stride = sums, out_stride
                     panel_tile(
-                        format, end - row, PANEL, at(x, row * x_stride + first_step * step_words),
-                        x_stride, w, step_bytes, count, start, stride, sums, out_stride,
+                        format, end - row, tile_width,
+                        at(x, row * x_stride + first_step * step_words), x_stride,
+                        w, step_bytes, count, start, stride, sums, out_stride,
                         at(ahead, count * step_bytes * tile // tiles), share,
                     )  # fmt: skip
             for row in range(rows if activation or has_residual else 0):

@@ -4,6 +4,8 @@ Each output is summed along k in order, whatever the tile's shape, so a row's re
 on the rows beside it. The vectors are LLVM's generic ones; it splits them for AVX2 and NEON.
 """
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from functools import partial
 from itertools import product
 from typing import Any, NamedTuple
@@ -30,6 +32,8 @@ from mpengine.kernels.cpu.intrinsics import F16, F32, I32, I64, call, unpacking
 from mpengine.kernels.cpu.target import HAS_AVX512, IS_ZEN
 from mpengine.kernels.interface import BLOCK_TOKENS
 
+STREAMING = 1
+_SECOND_PREFETCH = 5120  # bytes behind the first
 _HALVES = ir.VectorType(F16, LANES)
 _MOST_SUMS = 24 if HAS_AVX512 else 4  # vectors that fit in registers beside the operands
 # Of a prefetch. With none, Zen keeps the line out of L3, which leaves that to what is used again.
@@ -50,6 +54,18 @@ class _Operands(NamedTuple):
     out_stride: ir.Value
     ahead: ir.Value
     ahead_stride: ir.Value
+
+
+@contextmanager
+def _rolled_loop(b: ir.IRBuilder, count: int) -> Iterator[Any]:
+    """LLVM would unroll it and issue its prefetches in one burst, which memory serves badly."""
+    with cgutils.for_range(b, I64(count)) as loop:
+        yield loop
+        last_block = b.block
+    hint = b.module.add_metadata(["llvm.loop.unroll.disable"])
+    identity = ir.MDValue(b.module, [], str(len(b.module.metadata)))
+    identity.operands = (identity, hint)
+    last_block.terminator.set_metadata("llvm.loop", identity)
 
 
 class _Strip:
@@ -119,13 +135,15 @@ class _Strip:
         """Exact integer sums over the group, then one scaled addition."""
         b, words, is_int4 = self.b, DEPTH[self.format] // 4, self.format == INT4
         line_stride = b.udiv(self.on.ahead_stride, I64(STEP_BYTES[self.format] // 64))
+        for column in self.columns[::2]:
+            self.prefetch(self.at(ahead, column // 32, line_stride))
         dots = {
             (row, column): cgutils.alloca_once_value(
                 b, splat(b, self.load(xs[row], words + 1, I32))
             )
             for row, column in self.sums
         }
-        with cgutils.for_range(b, I64(words >> is_int4)) as loop:
+        with _rolled_loop(b, words >> is_int4) as loop:
             stored, lines = (
                 self.at(w, loop.index, 4 * PANEL),
                 self.at(ahead, b.mul(loop.index, I64(4)), line_stride),
@@ -134,7 +152,9 @@ class _Strip:
                 column: self.load(stored, 2 * PANEL + 4 * column, WORDS) for column in self.columns
             }
             for column in self.columns:
-                self.prefetch(self.at(lines, 2 + column // LANES, line_stride))
+                self.prefetch(line := self.at(lines, 2 + column // LANES, line_stride))
+                if len(self.rows) == 1 and not is_int4:  # so fast that some are dropped: ask again
+                    self.prefetch(self.at(line, -_SECOND_PREFETCH, 1))
             for half in range(1 + is_int4):
                 weights = {
                     column: b.and_(b.lshr(both, WORDS(4 * half)), WORDS(0x0F0F0F0F))
@@ -150,8 +170,6 @@ class _Strip:
         scales = {
             column: b.fpext(self.load(w, 2 * column, _HALVES), FLOATS) for column in self.columns
         }
-        for column in self.columns[::2]:
-            self.prefetch(self.at(ahead, column // 32, line_stride))
         for (row, column), total in self.sums.items():
             scale = b.fmul(scales[column], splat(b, self.load(xs[row], words, F32)))
             b.store(
@@ -159,27 +177,34 @@ class _Strip:
             )
 
 
+def _strip_width(format: int, rows: int, width: int, is_streaming: bool) -> int:
+    """Integer formats keep two sets of sums. Spilling one costs less than reading memory twice."""
+    most_sums = _MOST_SUMS * 2 // 3 if format in (INT8, INT4) and not is_streaming else _MOST_SUMS
+    while width > LANES and rows * width > most_sums * LANES:
+        width //= 2
+    return width
+
+
 def _tile(widths: tuple[int, ...]) -> Any:
-    """tile(format, rows, width, *operands) for compiled code. The format must be a constant."""
+    """tile(format, rows, width, *operands) for compiled code. The format must be a constant.
+
+    STREAMING is added to the width if the weights come straight from memory.
+    """
     word, floats, raw = types.int64, types.CPointer(types.float32), types.CPointer(types.uint8)
     parameters = (word, word, floats, word, raw, word, word, floats, word, floats, word, raw, word)
 
     def emit(format: int, b: ir.IRBuilder, *args: ir.Value) -> None:
-        most_sums = _MOST_SUMS // 2 if format in (INT8, INT4) else _MOST_SUMS  # these keep two sets
-        done = b.append_basic_block()
+        on, done, blocks = _Operands(*args[2:]), b.append_basic_block(), {}
         switch = b.switch(b.add(b.shl(args[0], I64(8)), args[1]), done)
-        for rows, width in product(range(1, TILE_ROWS + 1), widths):
-            block = b.append_basic_block()
-            switch.add_case(I64((rows << 8) + width), block)
-            b.position_at_end(block)
-            strip = width
-            while strip > LANES and rows * strip > most_sums * LANES:
-                strip //= 2
-            for first in range(0, width, strip):
-                _Strip(
-                    b, _Operands(*args[2:]), format, rows, range(first, first + strip, LANES)
-                ).emit()
-            b.branch(done)
+        for rows, width, flag in product(range(1, TILE_ROWS + 1), widths, (0, STREAMING)):
+            strip = _strip_width(format, rows, width, bool(flag))
+            if (shape := (rows, width, strip)) not in blocks:
+                blocks[shape] = b.append_basic_block()
+                b.position_at_end(blocks[shape])
+                for first in range(0, width, strip):
+                    _Strip(b, on, format, rows, range(first, first + strip, LANES)).emit()
+                b.branch(done)
+            switch.add_case(I64((rows << 8) + width + flag), blocks[shape])
         b.position_at_end(done)
 
     @intrinsic(prefer_literal=True)
