@@ -21,7 +21,7 @@ from torch.nn.attention import SDPBackend, sdpa_kernel
 
 from benchmarks import checkpoints, fidelity
 from benchmarks.contender import Contender, in_a_process, rate, take_turns
-from benchmarks.engines.mpengine import decode_logits, params_for
+from benchmarks.engines.mpengine import ON_GPU, decode_logits, params_for
 from benchmarks.workloads import WORKLOADS, Workload, passages
 from mpengine import Engine, Result
 from mpengine.checkpoint.locate import BUNDLED
@@ -54,7 +54,7 @@ def run_tests() -> subprocess.CompletedProcess:
 def write_and_replay(folder: Path, precision: str) -> tuple[list[Result], list[list[int]], dict]:
     """Texts that the engine wrote, and its logits along them: singly, and side by side."""
     prompts = passages(IDS, _CHECKED, 0)
-    with Engine(folder, device="cuda", precision=precision, cache_size=2048) as engine:
+    with Engine(folder, precision=precision, **ON_GPU) as engine:
         results = engine.generate(prompts, params_for(_CHECKED, 0).replace(logprobs=True))
         texts = [p + result.token_ids for p, result in zip(prompts, results, strict=True)]
         singly = [decode_logits(engine, [ids])[0] for ids in texts]

@@ -10,6 +10,7 @@ from mpengine.decoding.blocks import blocks_for
 from mpengine.model.plan import Plan, Query, Segment
 
 VERSION = __version__  # it need not be installed
+ON_GPU = {"device": "cuda", "kernels": "triton", "batch_size": 32, "cache_size": 4096}
 
 
 def params_for(workload: Workload, seed: int) -> SamplingParams:
@@ -46,8 +47,7 @@ class Runner:
             "model_parallel": 2 if "2ranks" in flags else 1,
             "speculate": "plain" not in flags,
         }
-        on_gpu = {"device": "cuda", "batch_size": 32, "cache_size": 4096}
-        options |= on_gpu if "cuda" in flags else {"device": "cpu"}
+        options |= ON_GPU if "cuda" in flags else {"device": "cpu"}
         self.engine = Engine(folder, precision=precision, **options)
 
     def generate(self, prompts: list[list[int]], workload: Workload, seed: int) -> list[int]:

@@ -2,7 +2,7 @@
 """Programmatic dependent launch: from Hopper on, a kernel starts while the one before it runs.
 
 Until `wait_for_inputs`, a kernel may read only what no kernel of this step writes, such as weights.
-That keeps memory busy across the gaps between kernels, which are otherwise a fifth of a step.
+That keeps memory busy across the gaps between kernels.
 """
 
 import triton
