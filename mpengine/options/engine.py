@@ -25,7 +25,7 @@ class EngineOptions(Options):
     device: Literal["cpu", "cuda"] | None = option(None, "(default: cuda, if each rank has a GPU)")
     precision: Precision = option("fp16", "of the weights and the cache")
     kernels: Literal["numba", "triton", "torch"] | None = option(
-        None, "(default: numba on a CPU, torch on a GPU)"
+        None, "(default: numba on a CPU, triton on a GPU)"
     )
     threads: int | None = option(None, "for each rank (default: its share of the cores)", ge=1)
     window: int | None = option(None, "tokens the model sees at once (default: its limit)", ge=4)

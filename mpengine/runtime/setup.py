@@ -1,8 +1,11 @@
 """Where the ranks are, and from that, which device, back end and threads each one gets."""
 
 import os
+import shutil
 import socket
+import sysconfig
 from contextlib import suppress
+from importlib.util import find_spec
 from pathlib import Path
 from typing import NamedTuple
 
@@ -26,6 +29,7 @@ class Place(NamedTuple):
     host: str
     cores: frozenset[int]
     gpus: int
+    runs_triton: bool
 
 
 class Setup(NamedTuple):
@@ -40,7 +44,16 @@ class Setup(NamedTuple):
 def describe_host() -> Place:
     has_affinity = hasattr(os, "sched_getaffinity")
     cores = os.sched_getaffinity(0) if has_affinity else range(os.cpu_count() or 1)
-    return Place(socket.gethostname(), frozenset(cores), torch.cuda.device_count())
+    gpus = torch.cuda.device_count()
+    return Place(socket.gethostname(), frozenset(cores), gpus, gpus > 0 and _runs_triton())
+
+
+def _runs_triton() -> bool:
+    """It needs an Ampere or later, and a C compiler and Python's headers to build its launchers."""
+    has_compiler = any(map(shutil.which, (os.environ.get("CC", "gcc"), "clang")))
+    has_headers = Path(sysconfig.get_path("include"), "Python.h").exists()
+    is_recent = torch.cuda.is_available() and torch.cuda.get_device_capability(0) >= (8, 0)
+    return bool(find_spec("triton")) and has_compiler and has_headers and is_recent
 
 
 def choose_back_end(options: EngineOptions, places: list[Place]) -> EngineOptions:
@@ -55,7 +68,11 @@ def choose_back_end(options: EngineOptions, places: list[Place]) -> EngineOption
             f"{short[0][0]} ranks on a host with {short[0][1]} GPU(s): "
             "NCCL needs one each, and --distributed-backend gloo lets them share"
         )
-    kernels = options.kernels or ("numba" if device == "cpu" and IS_SUPPORTED else "torch")
+    if device == "cuda":
+        has_triton = options.precision != "int4" and all(place.runs_triton for place in places)
+        kernels = options.kernels or ("triton" if has_triton else "torch")
+    else:
+        kernels = options.kernels or ("numba" if IS_SUPPORTED else "torch")
     if kernels == "numba" and not (device == "cpu" and IS_SUPPORTED):
         raise InputError("the numba kernels need device cpu, with AVX2 or Arm64")
     if kernels == "triton" and device == "cpu" and os.environ.get("TRITON_INTERPRET") != "1":

@@ -1,4 +1,4 @@
-"""How each kernel's work is cut into programs. These are estimates for an H100."""
+"""How each kernel's work is cut into programs, sized for an H100."""
 
 from triton import cdiv, next_power_of_2
 
