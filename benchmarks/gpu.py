@@ -84,7 +84,7 @@ def check_fidelity(folder: Path) -> list[tuple[str, bool]]:
 
 def prefill_milliseconds(runner: Any, compiled: bool, math: bool) -> float:
     step, count = runner.engine._cluster._local._step, WORKLOADS["prefill"].prompt_tokens
-    plan = Plan([], [Segment([5] * count, 0, list(range(count // 32)), [Query(top_k=1)], False)])
+    plan = Plan([Segment([5] * count, 0, list(range(count // 32)), [Query(top_k=1)], False)])
     layers = step._model.layers
     if compiled:  # all but our own launches, whose options torch.compile cannot trace
         step._ops._launch = torch.compiler.disable(partial(type(step._ops)._launch, step._ops))

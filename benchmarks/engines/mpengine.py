@@ -32,10 +32,10 @@ def decode_logits(engine: Engine, texts: list[list[int]]) -> np.ndarray:
             for row, token in enumerate(tokens)
         ]
         if len(crew.ranks) > 1:
-            replies = crew.call("step", Plan([], segments))
+            replies = crew.call("step", Plan(segments))
             steps.append(np.concatenate([reply.parts for reply in replies], 1))
         else:
-            _, logits, _ = crew._local._step.run(Plan([], segments))
+            _, logits, _ = crew._local._step.run(Plan(segments))
             steps.append(logits[: len(texts)].cpu().numpy().copy())
     return np.stack(steps, 1)
 

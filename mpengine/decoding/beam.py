@@ -1,28 +1,25 @@
 """Beam search, with the semantics of transformers."""
 
-from typing import NamedTuple, TypeAlias
+from typing import TypeAlias
 
+from mpengine.decoding.beam_tree import Node, Scored, rank
 from mpengine.decoding.blocks import BlockPool
 from mpengine.decoding.continuation import Continuation, Task
-from mpengine.decoding.job import Ask, Job, Steps
+from mpengine.decoding.job import Job, Steps
+from mpengine.decoding.lookahead import Lookahead
 from mpengine.decoding.request import Chunk, Request
 from mpengine.decoding.sequence import Sequence
 from mpengine.kernels.interface import MOST_LISTED
+from mpengine.model.plan import Query
 
 Trail: TypeAlias = "tuple[Trail, Chunk] | None"  # newest first, so that beams share their past
-
-
-class _Beam(NamedTuple):
-    score: float  # the summed log-probability
-    sequence: Sequence
-    text: Continuation
-    trail: Trail
 
 
 class BeamSearch(Job):
     def __init__(self, request: Request, task: Task) -> None:
         super().__init__(request, task.window, task.most_tokens)
-        self._task, self.width = task, task.params.num_beams
+        self._task = task
+        self.width = self.guess_width = task.params.num_beams
 
     def run(self, pool: BlockPool) -> Steps:
         task, params, width = self._task, self._task.params, self.width
@@ -30,40 +27,37 @@ class BeamSearch(Job):
         breadth = min(width * max(2, 1 + len(task.end_ids)), MOST_LISTED)
         penalized = params.repetition_penalty != 1
 
-        def ask(beam: _Beam) -> Ask:
-            query = beam.text.query(top_k=breadth, logprobs=True, penalize_logprobs=penalized)
-            return Ask(beam.sequence, [query])
+        def ask(text: Continuation) -> Query:
+            return text.query(top_k=breadth, logprobs=True, penalize_logprobs=penalized)
 
-        root = self.hold(Sequence(pool, self.window, task.prompt.ids))
-        beams = [_Beam(0.0, root, Continuation(task, self.request.seeds[0]), None)]
+        root = Node(Continuation(task, self.request.seeds[0]), ask, task.prompt.ids)
+        sequence = Sequence(pool, self.window, task.prompt.ids)
+        lookahead = Lookahead(self, root, sequence, pool.size - self.blocks)
+        beams: list[Scored] = [(0.0, root)]
+        trails: dict[Node, Trail] = {root: None}
         finished: list[tuple[float, Trail]] = []
 
         while beams:
-            outcomes = yield list(map(ask, beams))
-            candidates = [
-                (beam.score + gain, beam, answer, index)
-                for beam, ([answer], _) in zip(beams, outcomes, strict=True)
-                for index, gain in enumerate(answer.scores if penalized else answer.logits)
-            ]
-            candidates.sort(key=lambda candidate: -candidate[0])
-            scale = (beams[0].text.length + 1) ** params.length_penalty
-            parents, beams = beams, []
-            for place, (score, parent, answer, index) in enumerate(candidates[:breadth]):
+            yield from lookahead.answer(beams)
+            ways, scale = rank(beams), (beams[0][1].text.length + 1) ** params.length_penalty
+            if not ways:  # every token is banned
+                finished += ((s / scale, (trails[n], n.text.end("stop"))) for s, n in beams)
+            parent_trails, trails, beams = trails, {}, []
+            for place, (score, parent, answer, index) in enumerate(ways[:breadth]):
                 if len(beams) == width:
                     break
-                text, token = parent.text.fork(), answer.ids[index]
-                trail = (parent.trail, text.add(token, answer.logits[index], answer.alternatives))
-                if not text.finish_reason:
-                    beams.append(_Beam(score, self.hold(parent.sequence.fork()), text, trail))
-                    beams[-1].sequence.append(token)
+                node = parent.child(answer.ids[index])
+                chunk = node.chunk._replace(
+                    logprobs=(answer.logits[index],) if params.logprobs else (),
+                    alternatives=answer.alternatives,
+                )
+                if not node.text.finish_reason:
+                    beams.append((score, node))
+                    trails[node] = parent_trails[parent], chunk
                 elif place < width:
-                    finished.append((score / scale, trail))
-            for parent in parents:
-                self.drop(parent.sequence)
-                if not candidates:  # every token is banned
-                    finished.append((parent.score / scale, (parent.trail, parent.text.end("stop"))))
+                    finished.append((score / scale, (parent_trails[parent], chunk)))
             finished = sorted(finished, key=lambda entry: -entry[0])[:width]
-            if beams and len(finished) == width and beams[0].score / scale <= finished[-1][0]:
+            if beams and len(finished) == width and beams[0][0] / scale <= finished[-1][0]:
                 break
 
         for sample in range(params.num_samples):

@@ -26,8 +26,12 @@ Steps: TypeAlias = Generator[list[Ask], list[Outcome], None]
 
 class Job(ABC):
     width = 1  # places that it takes in the batch; may shrink as it runs
-    drafting: Drafting  # set by its scheduler
     spare = 0  # sequences that it holds beside those
+    guess_width = 1  # rows that one more guess adds to its step
+    guess_blocks = 0  # that its guesses may hold, beside its sequences' own
+    # Set by its scheduler. With others in the batch, the rows are better spent on them.
+    drafting: Drafting
+    may_guess = False
 
     def __init__(self, request: Request, window: Window, most_tokens: float) -> None:
         self.request, self.window = request, window
@@ -37,7 +41,7 @@ class Job(ABC):
     @property
     def blocks(self) -> int:
         """The most that it can come to hold. Admitting by this, no job ever waits midway."""
-        return (self.width + self.spare) * self.blocks_each
+        return (self.width + self.spare) * self.blocks_each + self.guess_blocks
 
     @abstractmethod
     def run(self, pool: BlockPool) -> Steps: ...

@@ -3,6 +3,7 @@
 import time
 from collections import deque
 from collections.abc import Callable
+from functools import cache
 
 import numpy as np
 
@@ -51,9 +52,11 @@ class Scheduler:
         execute: Callable[[Plan], list[Outcome]],
         limits: Limits,
         batch_size: int,
-        drafting: Drafting,
+        speculates: bool,
+        has_draft_model: bool,
     ) -> None:
-        self._drafting = drafting
+        self._speculates = speculates
+        self._drafting = cache(lambda width: Drafting(width, has_draft_model))
         self._execute, self._limits, self._batch_size = execute, limits, batch_size
         self.pool = BlockPool(limits.cache_blocks)
         self._waiting: deque[_Run] = deque()
@@ -64,7 +67,7 @@ class Scheduler:
         return len(self._waiting) + len(self._running)
 
     def add(self, job: Job) -> None:
-        job.drafting = self._drafting
+        job.drafting = self._drafting(job.guess_width)
         self._waiting.append(_Run(job, self.pool))
 
     def abandon(self, error: Exception) -> None:
@@ -81,8 +84,11 @@ class Scheduler:
         outcomes = self._execute(plan) if owners else []
         for (run, index), outcome in zip(owners, outcomes, strict=True):
             run.outcomes[index] = _joined(run.outcomes[index], outcome)
-        self._drafting.observe(plan, time.perf_counter() - start, is_alone=len(self) == 1)
         for run in active:
+            job = run.job
+            job.may_guess = self._speculates and len(self) == 1 and job.width == job.guess_width
+            if job.may_guess:
+                job.drafting.observe(plan, time.perf_counter() - start)
             if run.is_answered:
                 run.resume()
         return bool(active)
@@ -117,7 +123,7 @@ class Scheduler:
             self._waiting.popleft()
 
     def _plan(self, runs: list[_Run]) -> tuple[Plan, list[tuple[_Run, int]]]:
-        plan, owners, budget = Plan([], []), [], self._limits.step_tokens
+        plan, owners, budget = Plan([]), [], self._limits.step_tokens
         pending = [
             (left, run, index)
             for run in runs
@@ -133,8 +139,10 @@ class Scheduler:
             start, first_query = sequence.cached, len(queries) - left
             tokens = sequence.tokens[start : start + count]
             reached = queries[max(first_query, 0) : max(first_query + count, 0)]
-            plan.copies.extend(sequence.claim(count, bool(reached) and reached[-1].goes_on))
-            plan.segments.append(Segment(tokens, start, sequence.blocks, reached, wants_hidden))
+            origin = sequence.claim(count, bool(reached) and reached[-1].goes_on)
+            plan.segments.append(
+                Segment(tokens, start, sequence.blocks, reached, wants_hidden, origin)
+            )
             owners.append((run, index))
         is_draft = all(left == 1 and run.asks[index].is_draft for left, run, index in pending)
         return plan._replace(is_draft=is_draft), owners

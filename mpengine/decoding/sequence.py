@@ -13,11 +13,18 @@ class Sequence:
         self.tokens = window.cut(tokens) if len(tokens) > window.size else tokens.copy()
         self.blocks: list[int] = []
         self.cached = 0  # leading tokens that the blocks hold
+        self._trunk: Sequence | None = None  # of a branch that has not run yet
 
     def fork(self) -> Self:
         """Shares the past. A block is copied only when one of its holders writes to it."""
         twin = type(self)(self._pool, self.window, self.tokens)
         twin.blocks, twin.cached = self._pool.share(self.blocks), self.cached
+        return twin
+
+    def branch(self, token: int) -> Self:
+        """One token longer, to be asked for after this sequence in the very step that runs it."""
+        twin = type(self)(self._pool, self.window, [*self.tokens, token])
+        twin._trunk, twin.cached = self, len(self.tokens)
         return twin
 
     def make_room(self) -> bool:
@@ -42,15 +49,17 @@ class Sequence:
             self._pool.release(self.blocks[blocks_for(cached) :])
             del self.blocks[blocks_for(cached) :]
 
-    def claim(self, count: int, and_next: bool) -> list[tuple[int, int]]:
-        """Take blocks for `count` tokens, and perhaps the next. Returns copies to make first."""
-        copies = []
+    def claim(self, count: int, and_next: bool) -> int:
+        """Take blocks for `count` tokens, and perhaps the next. Returns a `Segment.origin`."""
+        origin = -1
+        if self._trunk:  # an origin even with nothing to copy, since that keeps the rows in order
+            self.blocks, self._trunk = self._pool.share(self._trunk.blocks), None
+            origin = self.blocks[-1]
         has_room = self.cached < len(self.blocks) * BLOCK_TOKENS
-        if has_room and self._pool.is_shared(shared := self.blocks[-1]):
-            self.blocks[-1] = self._pool.take()
-            self._pool.release([shared])
-            copies.append((shared, self.blocks[-1]))
+        if has_room and self._pool.is_shared(self.blocks[-1]):
+            origin, self.blocks[-1] = self.blocks[-1], self._pool.take()
+            self._pool.release([origin])
         self.cached += count
         while len(self.blocks) < blocks_for(min(self.cached + and_next, self.window.size)):
             self.blocks.append(self._pool.take())
-        return copies
+        return origin

@@ -1,7 +1,7 @@
 """One sample, written token by token, with guesses ahead where they pay."""
 
 from mpengine.decoding.continuation import Continuation
-from mpengine.decoding.drafting import Guesses, Lookup, look_up
+from mpengine.decoding.drafting import NO_GUESSES, Guesses, Lookup, look_up
 from mpengine.decoding.job import Ask, Job, Steps
 from mpengine.decoding.seeds import derive
 from mpengine.decoding.sequence import Sequence
@@ -9,7 +9,7 @@ from mpengine.model.plan import Query
 from mpengine.options import SamplingParams
 
 _COLDEST = 1e-6  # a lower temperature is greedy
-_NO_LOOKUP, _NO_GUESSES = Lookup(0, []), Guesses([])
+_NO_LOOKUP = Lookup(0, [])
 
 
 def sampling_query(text: Continuation, params: SamplingParams, *seed: int) -> Query:
@@ -30,13 +30,13 @@ def write_tokens(
 ) -> Steps:
     drafting, seed = job.drafting, job.request.seeds[sample]
     while not text.finish_reason:
-        lookup, guesses, known = _NO_LOOKUP, _NO_GUESSES, len(sequence.tokens)
+        lookup, guesses, known = _NO_LOOKUP, NO_GUESSES, len(sequence.tokens)
         queries = [sampling_query(text, params, seed)]
-        if drafting.is_active and sequence.cached == known - 1:
+        if job.may_guess and sequence.cached == known - 1:
             # Never across a rebuild, whose place must depend on the true tokens alone.
             lookup = look_up(sequence.tokens)
-            guesses = drafting.choose(lookup, sequence.window.size - known)
-            yield from _guess(sequence, text, params, seed, guesses, queries)
+            guesses = drafting.choose([lookup.matched], sequence.window.size - known)
+            yield from _guess(sequence, text, params, seed, guesses, lookup, queries)
         [outcome] = yield [Ask(sequence, queries)]
 
         if lookup.matched:
@@ -61,19 +61,20 @@ def _guess(
     params: SamplingParams,
     seed: int,
     guesses: Guesses,
+    lookup: Lookup,
     queries: list[Query],
 ) -> Steps:
     """Append guesses, and the queries that plain decoding would make, were they all right.
 
     The draft model draws with the same noise as the real one, so they mostly draw the same token.
     """
-    for index in range(guesses.from_model or len(guesses.from_text)):
+    for index in range(guesses.depth):
         if guesses.from_model:
             [outcome] = yield [Ask(sequence, [queries[-1]._replace(logprobs=False)], is_draft=True)]
             tokens = outcome.answers[0].ids
         else:
             tokens = [
-                token for token in guesses.from_text[index : index + 1] if queries[-1].allows(token)
+                token for token in lookup.following[index : index + 1] if queries[-1].allows(token)
             ]
         if not tokens:
             break

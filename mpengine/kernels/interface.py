@@ -40,6 +40,7 @@ class Batch(NamedTuple):
     tokens: Tensor  # [rows]
     positions: Tensor  # [rows]
     sequences: Tensor  # [rows], the row of `blocks` for each token
+    origins: Tensor  # [rows], the block that a token's own block starts as a copy of, or -1
     blocks: Tensor  # [sequences, blocks in a window], the cache blocks of each sequence
     outputs: Tensor  # [outputs], the rows whose logits are wanted
     spans: list[Span]  # the same layout on the host, refilled for each step; not for recordings
@@ -76,7 +77,10 @@ class Operators(Protocol):
         """Room for keys and values: [layers, blocks, ...], the rest laid out as `attend` likes."""
 
     def copy_blocks(self, cache: Tensor, copies: list[tuple[int, int]]) -> None:
-        """Each (from, to), in every layer."""
+        """Each (from, to), in every layer, unless `attend` makes them from `Batch.origins`.
+
+        If it does, a copy includes what the batch's earlier rows wrote, so a batch can be a tree.
+        """
 
     def allocate_rows(self, rows: int, width: int) -> Tensor:
         """An activation for the caller to fill."""

@@ -54,7 +54,7 @@ class AheadStep(Step):
 
     def run(self, plan: Plan) -> tuple[Tensor, ...]:
         begun, self._begun, queries = self._begun, None, plan.queries()
-        if begun and not plan.copies and _are_alike(begun[0], plan.segments):
+        if begun and not plan.copies() and _are_alike(begun[0], plan.segments):
             shape = begun[1]
         else:
             self._halves(shape := self._stage(plan)).forward()
@@ -66,9 +66,9 @@ class AheadStep(Step):
 
         following = [
             Segment([0], start + len(tokens), blocks.copy(), queries, False)
-            for tokens, start, blocks, queries, _ in plan.segments
+            for tokens, start, blocks, queries, *_ in plan.segments
         ]
-        shape = self._stage(Plan([], following))
+        shape = self._stage(Plan(following))
         self._inputs.replace_tokens(lists[: len(following), LIST_HEAD])
         self._halves(shape).forward()
         lists = wait_for_lists()
@@ -79,7 +79,7 @@ class AheadStep(Step):
 
     def _goes_on(self, segment: Segment) -> bool:
         """With room to, and with no more need of this step's logits or hidden states."""
-        tokens, start, blocks, queries, wants_hidden = segment
+        tokens, start, blocks, queries, wants_hidden, _ = segment
         has_room = start + len(tokens) < min(len(blocks) * BLOCK_TOKENS, self._limits.window)
         is_simple = len(queries) == 1 and not (wants_hidden or queries[0].alternatives)
         return has_room and is_simple and queries[0].goes_on

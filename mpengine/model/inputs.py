@@ -14,7 +14,7 @@ class Inputs:
         self._most_rows = bucket(limits.step_tokens)
         # Padding rows have a sequence of their own, in the block that follows the plans' blocks.
         self._padding_block = limits.cache_blocks
-        size = 4 * self._most_rows + (self._most_rows + 1) * -(-limits.window // BLOCK_TOKENS)
+        size = 5 * self._most_rows + (self._most_rows + 1) * -(-limits.window // BLOCK_TOKENS)
         self._staged = torch.zeros(size, dtype=torch.int64)
         self._rows, self._blocks = (part.numpy() for part in self._split(self._staged))
         self._on_device = self._staged.to(device)
@@ -22,13 +22,13 @@ class Inputs:
 
     def _split(self, inputs: Tensor) -> tuple[Tensor, Tensor]:
         rows = self._most_rows
-        return inputs[: 4 * rows].view(4, rows), inputs[4 * rows :].view(rows + 1, -1)
+        return inputs[: 5 * rows].view(5, rows), inputs[5 * rows :].view(rows + 1, -1)
 
     def batch(self, shape: Shape) -> Batch:
         (*by_row, outputs), blocks = self._split(self._on_device)
-        tokens, positions, sequences = (values[: shape.rows] for values in by_row)
+        tokens, positions, sequences, origins = (values[: shape.rows] for values in by_row)
         return Batch(
-            tokens, positions, sequences, blocks, outputs[: shape.outputs], self.spans,
+            tokens, positions, sequences, origins, blocks, outputs[: shape.outputs], self.spans,
             shape.is_padded, shape.decode_length,
         )  # fmt: skip
 
@@ -36,6 +36,7 @@ class Inputs:
         tokens: list[int] = []
         positions: list[int] = []
         sequences: list[int] = []
+        origins: list[int] = []
         outputs: list[int] = []
         self.spans.clear()
         for index, segment in enumerate(segments):
@@ -44,16 +45,18 @@ class Inputs:
             tokens += segment.tokens
             positions += range(segment.start, segment.start + count)
             sequences += [index] * count
+            origins += [segment.origin] + [-1] * (count - 1)
             outputs += range(len(tokens) - len(segment.queries), len(tokens))
             self._blocks[index, : len(segment.blocks)] = segment.blocks
         if shape.is_padded:
             padding = [0] * (shape.rows - len(tokens))
             tokens, positions = tokens + padding, positions + padding
             sequences += [len(segments)] * len(padding)
+            origins += [-1] * len(padding)
             outputs += [0] * (shape.outputs - len(outputs))
             self._blocks[len(segments), 0] = self._padding_block
-        self._rows[:3, : len(tokens)] = tokens, positions, sequences
-        self._rows[3, : len(outputs)] = outputs
+        self._rows[:4, : len(tokens)] = tokens, positions, sequences, origins
+        self._rows[4, : len(outputs)] = outputs
         if self._on_device is not self._staged:
             used = self._rows.size + self._blocks[: len(segments) + 1].size
             upload(self._on_device[:used], self._staged[:used])

@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from mpengine.kernels.interface import Ids
+from mpengine.kernels.interface import BLOCK_TOKENS, Ids
 
 NO_IDS: Ids = np.empty(0, np.int64)
 NO_HIDDEN = np.empty((0, 0), np.float32)
@@ -61,15 +61,23 @@ class Segment(NamedTuple):
     blocks: list[int]
     queries: list[Query]  # for its last few tokens
     wants_hidden: bool
+    origin: int = -1  # if not that, the block from which the first token's block is copied
 
 
 class Plan(NamedTuple):
-    copies: list[tuple[int, int]]  # cache blocks to copy first: (from, to)
     segments: list[Segment]
     is_draft: bool = False  # run the low-bit copy of the model
 
     def queries(self) -> list[Query]:
         return [query for segment in self.segments for query in segment.queries]
+
+    def copies(self) -> list[tuple[int, int]]:
+        """Of cache blocks: (from, to)."""
+        return [
+            (segment.origin, segment.blocks[segment.start // BLOCK_TOKENS])
+            for segment in self.segments
+            if segment.origin >= 0
+        ]
 
 
 class Outcome(NamedTuple):

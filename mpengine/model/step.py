@@ -62,7 +62,7 @@ class Step:
         """Let a screened head find its outliers, on tokens that need no text to come from."""
         count = min(BLOCK_TOKENS, self._limits.window)
         tokens = [(i + 1) * 7919 % self._config.vocab_size for i in range(count)]
-        hidden, *_ = self.run(Plan([], [Segment(tokens, 0, [0], [], True)]))
+        hidden, *_ = self.run(Plan([Segment(tokens, 0, [0], [], True)]))
         self._ops.calibrate(self._model.head.table, hidden[1:count])  # the first is unlike all
 
     def __call__(self, plan: Plan) -> Reply:
@@ -81,8 +81,7 @@ class Step:
         return self._recording(shape)()
 
     def _stage(self, plan: Plan) -> Shape:
-        if plan.copies:
-            self._ops.copy_blocks(self._cache, plan.copies)
+        self._ops.copy_blocks(self._cache, plan.copies())
         shape = shape_of(plan, self._ops.wants_buckets)
         self._inputs.stage(plan.segments, shape)
         return shape

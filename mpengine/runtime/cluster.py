@@ -14,7 +14,6 @@ from numba.core import event
 from mpengine.checkpoint import open_checkpoint
 from mpengine.checkpoint.locate import locate_tokenizer
 from mpengine.decoding.blocks import blocks_for
-from mpengine.decoding.drafting import Drafting
 from mpengine.decoding.job import Job
 from mpengine.errors import EngineError, InputError
 from mpengine.kernels.cpu.jit import CompileNotice
@@ -72,14 +71,20 @@ class Cluster:
                     self._connect(crew)
                 crew.call("calibrate")
                 merger = Merger(cpu_operators("fp32", 1, 1), self.config.vocab_size, forbidden)
-                drafting = Drafting(speculates(options), with_draft)
                 self.replicas.append(
-                    Replica(crew, merger, self.limits, options.batch_size, drafting)
+                    Replica(
+                        crew,
+                        merger,
+                        self.limits,
+                        options.batch_size,
+                        speculates(options),
+                        with_draft,
+                    )
                 )
             # Compile or load every kernel now, so that no request's time includes it.
             query = Query(top_k=2, temperature=1.0, logprobs=True)
             for replica, is_draft in product(self.replicas, {False, with_draft}):
-                replica.execute(Plan([(1, 0)], [Segment([0], 0, [0], [query], False)], is_draft))
+                replica.execute(Plan([Segment([0], 0, [0], [query], False)], is_draft))
 
     def _connect(self, crew: Crew) -> None:
         """Have the ranks meet for torch.distributed, at a store of their own."""

@@ -4,7 +4,6 @@ import threading
 from collections.abc import Callable
 from typing import Any
 
-from mpengine.decoding.drafting import Drafting
 from mpengine.decoding.job import Job
 from mpengine.decoding.scheduler import Scheduler
 from mpengine.errors import EngineError, InputError
@@ -53,10 +52,16 @@ class Replica:
     """Steps run on a thread of their own, where Ctrl-C cannot land in the middle of one."""
 
     def __init__(
-        self, crew: Crew, merger: Merger, limits: Limits, batch_size: int, drafting: Drafting
+        self,
+        crew: Crew,
+        merger: Merger,
+        limits: Limits,
+        batch_size: int,
+        speculates: bool,
+        has_draft_model: bool,
     ) -> None:
         self._crew, self._merger = crew, merger
-        self.scheduler = Scheduler(self.execute, limits, batch_size, drafting)
+        self.scheduler = Scheduler(self.execute, limits, batch_size, speculates, has_draft_model)
         self._wake, self._adding = threading.Event(), threading.Lock()
         self._error: EngineError | None = None
         self._thread = threading.Thread(target=self._drive, name="mpengine-steps", daemon=True)

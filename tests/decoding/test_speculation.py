@@ -1,12 +1,14 @@
+import itertools
 import random
 
 import pytest
 
 from mpengine import Engine, Form, SamplingParams
 from mpengine.decoding.drafting import Drafting, Guesses, Lookup, look_up
+from mpengine.kernels.interface import BLOCK_TOKENS
 from mpengine.model.plan import Plan, Query, Segment
 from tests.decoding.test_window import spy_on_plans
-from tests.support import save_model
+from tests.support import greedy, save_model
 
 OPTIONS = [
     {"temperature": 0},
@@ -18,38 +20,87 @@ OPTIONS = [
     {"temperature": 0.6, "ignore_eos": False, "stop": ["春", "山水"]},
     {"temperature": 0.3, "form": Form(line_lengths=[5, 3], ban_words=["春风"], line_candidates=1)},
 ]
+BEAM_OPTIONS = [
+    {"num_beams": 4, "num_samples": 4, "logprobs": True, "top_logprobs": 2},
+    {"num_beams": 2, "repetition_penalty": 1.3, "keep": 7},
+    {"num_beams": 3, "no_repeat_ngram_size": 3},
+    {"num_beams": 5, "ignore_eos": False, "stop": ["春", "山水"], "length_penalty": 2},
+    {"num_beams": 3, "form": Form(line_lengths=[5, 3], ban_words=["春风"])},
+    {"num_beams": 40, "max_new_tokens": 40},  # more rows than a step takes
+]
 
 
+@pytest.fixture(autouse=True)
+def small_models_get_a_draft(monkeypatch):
+    monkeypatch.setattr("mpengine.runtime.setup.LEAST_DRAFT_WEIGHTS", 0)
+
+
+@pytest.fixture
+def random_guesses(monkeypatch):
+    rng = random.Random(0)
+    monkeypatch.setattr(
+        Drafting,
+        "choose",
+        lambda _, __, most: Guesses(rng.randint(0, min(most, 5)), rng.random() < 0.5),
+    )
+
+
+@pytest.mark.parametrize("searches", [OPTIONS, BEAM_OPTIONS], ids=["sampling", "beams"])
 @pytest.mark.parametrize(
     ("precision", "ranks"), [("fp32", 1), ("fp16", 1), ("fp16", 2), ("int8", 1), ("int4", 1)]
 )
-def test_speculation_changes_no_output(tmp_path, monkeypatch, precision, ranks):
+def test_speculation_changes_no_output(
+    tmp_path, monkeypatch, random_guesses, precision, ranks, searches
+):
     save_model(tmp_path)
-    rng = random.Random(0)
-
-    def at_random(_, lookup, most):
-        count = rng.randint(0, min(most, 5))
-        return Guesses([], count) if rng.random() < 0.5 else Guesses(lookup.following[:count])
-
-    monkeypatch.setattr(Drafting, "choose", at_random)
-    monkeypatch.setattr("mpengine.runtime.setup.LEAST_DRAFT_WEIGHTS", 0)
     monkeypatch.setattr("mpengine.kernels.cpu.operators.SCREENED_WEIGHTS", 0 if ranks == 1 else 1e9)
     results, checks = {}, {}
     for speculate in (True, False):
         with Engine(
-            tmp_path, precision=precision, model_parallel=ranks, speculate=speculate
+            tmp_path,
+            precision=precision,
+            model_parallel=ranks,
+            speculate=speculate,
+            cache_size=8192,
         ) as engine:
             plans, base = (
                 spy_on_plans(engine, monkeypatch),
                 SamplingParams(max_new_tokens=250, seed=1, ignore_eos=True),
             )
             results[speculate] = [
-                engine.generate(["花月"], base.replace(**options)) for options in OPTIONS
+                engine.generate(["花月"], base.replace(**options)) for options in searches
             ]
             checks[speculate] = sum(not plan.is_draft for plan in plans)
             assert engine.cache_blocks_used == 0
     assert results[True] == results[False]
     assert checks[True] < 0.8 * checks[False]
+
+
+@pytest.mark.parametrize("spare_blocks", [0, 1, 5, 30])
+def test_guessing_beams_share_a_small_cache_with_jobs_that_come_and_go(
+    tmp_path, monkeypatch, random_guesses, spare_blocks
+):
+    save_model(tmp_path, n_head=1)  # fewer heads than threads, which then split the sequences
+    beams = SamplingParams(
+        seed=1, num_beams=3, num_samples=3, max_new_tokens=300, ignore_eos=True, logprobs=True
+    )
+    visitor = greedy(3, ignore_eos=True)
+    with Engine(tmp_path, speculate=False) as engine:
+        expected = engine.generate(["花月"], beams), engine.generate(["山水" * 40], visitor)
+    with Engine(tmp_path, cache_size=(9 + spare_blocks) * BLOCK_TOKENS) as engine:
+        scheduler, visitors, steps = engine._cluster.replicas[0].scheduler, [], itertools.count(1)
+        execute = scheduler._execute
+
+        def execute_and_interrupt(plan):
+            if next(steps) % 17 == 0:
+                visitors.append(engine.submit("山水" * 40, visitor))
+            return execute(plan)
+
+        monkeypatch.setattr(scheduler, "_execute", execute_and_interrupt)
+        assert engine.generate(["花月"], beams) == expected[0]
+        answers = {tuple(request.results()[0].token_ids) for request in visitors}
+        assert answers == {tuple(expected[1][0].token_ids)}
+        assert engine.cache_blocks_used == 0
 
 
 def test_a_lookup_continues_the_longest_match():
@@ -58,6 +109,7 @@ def test_a_lookup_continues_the_longest_match():
     assert look_up([1, 2, 3]) == Lookup(0, [])
 
 
+@pytest.mark.parametrize("width", [1, 4])
 @pytest.mark.parametrize(
     ("draft_seconds", "row_seconds", "hit_rate", "wins"),
     [
@@ -67,16 +119,17 @@ def test_a_lookup_continues_the_longest_match():
         (0.3, 1, 0.8, False),
     ],
 )
-def test_drafting_turns_itself_off_where_it_loses(draft_seconds, row_seconds, hit_rate, wins):
-    drafting, rng, used = Drafting(True, has_draft_model=True), random.Random(0), []
+def test_drafting_turns_itself_off_where_it_loses(
+    draft_seconds, row_seconds, hit_rate, wins, width
+):
+    drafting, rng, used = Drafting(width, has_draft_model=True), random.Random(0), []
 
     def step(rows, seconds, is_draft=False):
-        drafting.observe(
-            Plan([], [Segment([0] * rows, 0, [], [Query()] * rows, False)], is_draft), seconds, True
-        )
+        segment = Segment([0] * rows, 0, [], [Query()] * rows, False)
+        drafting.observe(Plan([segment] * width, is_draft), seconds)
 
     for _ in range(2000):
-        used.append(count := drafting.choose(Lookup(0, []), 5).from_model)
+        used.append(count := drafting.choose([0] * width, 5).depth)
         if count:
             step(1, draft_seconds, is_draft=True)
             drafting.record_model(rng.random() < hit_rate)

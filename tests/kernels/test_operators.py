@@ -149,7 +149,10 @@ def test_attention_agrees_over_scattered_blocks_and_chunks(precision, heads, hea
         lengths = [n + c for n, c in zip(lengths, counts, strict=True)]
         spans = [Span(slice(sum(counts[:i]), sum(counts[: i + 1])), lengths[i]) for i in range(3)]
         padding = (sum(counts) < 9, 256 * (max(counts) == 1))
-        batch = Batch(positions, positions, sequences, blocks, positions[:0], spans, *padding)
+        origins = torch.full_like(positions, -1)
+        batch = Batch(
+            positions, positions, sequences, origins, blocks, positions[:0], spans, *padding
+        )
         qkv, results = torch.randn(len(positions), 3 * heads * head_size), []
         if is_bfloat := any(cache.dtype == torch.bfloat16 for cache in caches.values()):
             qkv = qkv.bfloat16().half().float()  # so that only the softmax's weights are rounded
@@ -159,6 +162,36 @@ def test_attention_agrees_over_scattered_blocks_and_chunks(precision, heads, hea
         # The Triton kernels hand a product its operand in 16 bits.
         bound = 5e-3 if IS_TRITON and precision != "fp32" else 6e-3 if is_bfloat else 2e-5
         torch.testing.assert_close(*results, atol=bound, rtol=1e-4)
+
+
+@numba_only
+@precisions
+@pytest.mark.parametrize("start", [1, 16, 30, 31, 32])
+@pytest.mark.parametrize("heads", [1, 3])
+def test_a_tree_attends_in_one_batch_as_its_paths_do_alone(precision, start, heads):
+    torch.manual_seed(0)
+    ops, parents = back_ends(precision)[0], [-1, -1, 0, 0, 1, 3, 5, 5]
+    prefix, qkv = torch.randn(start, 3 * heads * 24), torch.randn(len(parents), 3 * heads * 24)
+
+    def attend(cache, x, *layout):
+        batch, inputs = Batch(None, *map(torch.tensor, layout), None, []), rows_of(ops, x)
+        return compute(ops, lambda: ops.attend(inputs(), cache, batch, 0.3))
+
+    def prefill(x):
+        cache = ops.allocate_cache(1, 2 + len(parents), heads, 24)[0].fill_(torch.nan)
+        return cache, attend(cache, x, range(len(x)), [0] * len(x), [-1] * len(x), [[0, 1]])
+
+    paths, tables, origins = {-1: []}, {-1: [0, 1]}, []
+    for row, parent in enumerate(parents):
+        index = (start + len(paths[parent])) // BLOCK_TOKENS
+        paths[row], tables[row] = [*paths[parent], row], tables[parent].copy()
+        tables[row][index] = 2 + row
+        origins.append(tables[parent][index])
+    rows = range(len(parents))
+    positions = [start + len(paths[row]) - 1 for row in rows]
+    together = attend(prefill(prefix)[0], qkv, positions, rows, origins, [tables[r] for r in rows])
+    alone = [prefill(torch.cat([prefix, qkv[paths[row]]]))[1][-1] for row in rows]
+    assert torch.equal(together, torch.stack(alone))
 
 
 @numba_only

@@ -25,7 +25,7 @@ def launch_everything(overlaps):
     ops.embed(ids, ops.pack_table(empty(9, 2560)), 0, empty(1, 2560))
     cache = empty(1, 32, 32, 2, 80, dtype=torch.float16)
     for decode_length in (0, 1024):
-        batch = Batch(ids, ids, ids, ids.expand(1, 32), ids, [], True, decode_length)
+        batch = Batch(ids, ids, ids, ids, ids.expand(1, 32), ids, [], True, decode_length)
         ops.attend(empty(1, 3 * 2560), cache, batch, 0.1)
     settings, edits = (
         empty(1, len(SETTINGS), dtype=torch.float64),

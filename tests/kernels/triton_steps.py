@@ -129,5 +129,5 @@ def test_a_decode_step_reads_no_tensor_value_on_the_host(folder, monkeypatch, ke
                 name,
                 lambda x, name=name, method=method: mode.found.append(name) or method(x),
             )
-        engine._cluster._local._step.run(Plan([(0, 5)], segments))
+        engine._cluster._local._step.run(Plan(segments))
     assert bool(mode.found) == reads, mode.found

@@ -6,7 +6,6 @@ the right-hand side of a tile, and prefill and decode do the same arithmetic. In
 along the first axis share a word.
 """
 
-import numpy as np
 from numpy import float32, uint16, uint32
 
 from mpengine.kernels.cpu import vector as v
@@ -27,6 +26,14 @@ def _tile_end(sequences: Integers, first: int, rows: int) -> int:
     while end < min(rows, first + TILE_ROWS) and sequences[end] == sequences[first]:
         end += 1
     return end
+
+
+@helper
+def _copy_slots(source: Bytes, target: Bytes, slots: int, key_bytes: int) -> None:
+    """One head's first slots. Its keys lie across the block, so all of those go."""
+    size = key_bytes + (slots + 1) // 2 * 2 * key_bytes // BLOCK_TOKENS
+    for i in range(0, size // 4, LANES):
+        v.store(pointer_to(target, float32), i, v.load(pointer_to(source, float32), i))
 
 
 @helper
@@ -97,8 +104,8 @@ def attend(format: int) -> Kernel:
 
     def kernel(
         task: int, head_tasks: int, parts: int, rows: int, heads: int, head_size: int, qkv: Floats,
-        cache: Bytes, positions: Integers, sequences: Integers, blocks: Integers,
-        window_blocks: int, scale: int, out: Floats, scratch: Floats,
+        cache: Bytes, positions: Integers, sequences: Integers, origins: Integers,
+        blocks: Integers, window_blocks: int, scale: int, out: Floats, scratch: Floats,
     ) -> None:  # fmt: skip
         """A task is a run of heads, for one in `parts` of the sequences."""
         width = (head_size + LANES - 1) // LANES * LANES
@@ -110,11 +117,16 @@ def attend(format: int) -> Kernel:
         scores = at(scratch, task * (TILE_ROWS + 1) * stride)
         mixed, zeros = at(scores, window_blocks * BLOCK_TOKENS), at(scores, TILE_ROWS * stride)
 
+        part = task % parts
+        for row in range(rows if parts > 1 else 0):
+            if origins[row] >= 0:  # it needs what the rows before it write, so all stay in order
+                parts = 1
+
         for head in range(heads * run // head_tasks, heads * (run + 1) // head_tasks):
             own, end = at(cache, head * 2 * key_bytes), 0
             while end < rows:
                 first, end = end, _tile_end(sequences, end, rows)
-                if parts > 1 and sequences[first] % parts != task % parts:
+                if part != (sequences[first] % parts if parts > 1 else 0):
                     continue
                 table, length = at(blocks, sequences[first] * window_blocks), positions[end - 1] + 1
                 given, count = at(qkv, first * qkv_stride + 3 * head * head_size), end - first
@@ -124,6 +136,10 @@ def attend(format: int) -> Kernel:
                 following = at(given, count * qkv_stride)
                 fetch_rows(following, qkv_stride, min(count, rows - end), 3 * head_size, False)
 
+                index, slot = divmod(positions[first], BLOCK_TOKENS)
+                if origins[first] >= 0 and slot:
+                    source = at(own, origins[first] * block_bytes)
+                    _copy_slots(source, at(own, table[index] * block_bytes), slot, key_bytes)
                 for row in range(count):
                     query, spare = at(given, row * qkv_stride), at(mixed, row * stride)
                     index, slot = divmod(positions[first + row], BLOCK_TOKENS)
@@ -172,19 +188,3 @@ def attend(format: int) -> Kernel:
                     _divide(sums, head_size, sums[width], at(results, row * out_stride))
 
     return Kernel(kernel, format)
-
-
-@Kernel
-def copy_heads(
-    task: int, tasks: int, cache: Floats, layers: int, blocks: int, heads: int, head_floats: int,
-    source: int, target: int,
-) -> None:  # fmt: skip
-    """Split by heads as `attend` is, which leaves a copy with the core that will read it."""
-    first, end = heads * task // tasks * head_floats, heads * (task + 1) // tasks * head_floats
-    for layer in range(layers):
-        old = at(cache, (layer * blocks + source) * heads * head_floats)
-        new = at(cache, (layer * blocks + target) * heads * head_floats)
-        for i in range(first, end, LANES):
-            prefetch(pointer_to(at(old, i + 1024), np.uint8))
-            prefetch(pointer_to(at(new, i + 1024), np.uint8))
-            v.store(new, i, v.load(old, i))

@@ -95,12 +95,7 @@ class CpuOperators:
         return self._arena.zeros(*shape, dtype=DTYPES[self._cache_format])
 
     def copy_blocks(self, cache: Tensor, copies: list[tuple[int, int]]) -> None:
-        tape, tasks = Tape(self._threads), min(cache.shape[2], self._threads)
-        shape = (*cache.shape[:3], cache.stride(2) * cache.itemsize // 4)
-        for source, target in copies:
-            tape.add(attention.copy_heads, tasks, tasks, cache, *shape, source, target)
-        tape.seal()
-        tape.replay()
+        """Left to `attend`, which has each source at hand."""
 
     def allocate_rows(self, rows: int, width: int) -> Tensor:
         return self._arena.zeros(rows, round_up(width, PANEL))[:, :width]
@@ -238,8 +233,8 @@ class CpuOperators:
         out = self._scratch.lend(count, heads * head_size)
         self._tape.add(
             _kernel(attention.attend, self._cache_format), head_tasks * parts, head_tasks, parts,
-            count, heads, head_size, qkv, cache, batch.positions, batch.sequences, batch.blocks,
-            window_blocks, scale, out, scratch,
+            count, heads, head_size, qkv, cache, batch.positions, batch.sequences, batch.origins,
+            batch.blocks, window_blocks, scale, out, scratch,
         )  # fmt: skip
         return out
 
