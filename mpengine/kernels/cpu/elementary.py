@@ -30,17 +30,17 @@ def _polynomial(coefficients: tuple[float, ...], x: v.Vector) -> v.Vector:
 
 @helper
 def _exp2(power: v.Vector) -> v.Vector:
-    """Flushed to zero below 2^-100, since denormal numbers are slow."""
-    bounded = v.lower(100, v.higher(-100, power))
-    whole = v.nearest(bounded)
-    return v.if_below(power, -100, 0, _polynomial(_EXP2_SERIES, bounded - whole) * v.two_to(whole))
+    """For powers up to 100. Flushed to zero below 2^-100, since denormal numbers are slow."""
+    whole = v.nearest(power)
+    return v.if_below(power, -100, 0, _polynomial(_EXP2_SERIES, power - whole) * v.two_to(whole))
 
 
 @helper
 def maximum(values: Floats, count: int) -> float32:
-    best = v.full(-np.inf)
-    for i in range(0, count, LANES):
-        best = v.higher(v.first(v.load(values, i), count - i, -np.inf), best)
+    last = (count - 1) // LANES * LANES
+    best = v.first(v.load(values, last), count - last, -np.inf)
+    for i in range(0, last, LANES):
+        best = v.higher(v.load(values, i), best)
     return v.highest(best)
 
 
@@ -48,17 +48,20 @@ def maximum(values: Floats, count: int) -> float32:
 def exponentiate(values: Floats, count: int, scale: float32, out: Floats) -> float32:
     """The numerators of softmax(values * scale), zero to the vector's end. Returns their sum."""
     best, total, factor = maximum(values, count), v.full(0), v.full(scale * _LOG2_E)
-    for i in range(0, count, LANES):
-        weights = v.first(_exp2((v.load(values, i) - best) * factor), count - i, 0)
+    last = (count - 1) // LANES * LANES
+    for i in range(0, last, LANES):
+        weights = _exp2((v.load(values, i) - best) * factor)
         v.store(out, i, weights)
         total += weights
-    return v.total(total)
+    weights = v.first(_exp2((v.load(values, last) - best) * factor), count - last, 0)
+    v.store(out, last, weights)
+    return v.total(total + weights)
 
 
 @helper
 def activate(activation: int, x: v.Vector) -> v.Vector:
     if activation == _GELU_TANH:
-        return x / (1 + _exp2(x * (x * x * (-_TANH_SCALE * 0.044715) - _TANH_SCALE)))
+        return x / (1 + _exp2(v.lower(100, x * (x * x * (-_TANH_SCALE * 0.044715) - _TANH_SCALE))))
     if activation == _GELU:
         z = v.magnitude(x) * 0.5**0.5
         t = 1 / (1 + 0.3275911 * z)
@@ -67,7 +70,7 @@ def activate(activation: int, x: v.Vector) -> v.Vector:
     if activation == _RELU:
         return v.higher(0, x)
     if activation == _SILU:
-        return x / (1 + _exp2(x * -_LOG2_E))
+        return x / (1 + _exp2(v.lower(100, x * -_LOG2_E)))
     return x
 
 

@@ -31,9 +31,10 @@ def _normalise(
 def round_row(format: int, source: Floats, count: int, target: Floats) -> None:
     """Write floats as steps of a format that is deeper than 1, with zeros to the last one's end."""
     if PREFERS_BF16 and format == BF16:
-        for i in range(0, count, LANES):
-            values = v.first(v.load(source, i), count - i, 0)
-            v.store_bfloats(pointer_to(target, np.uint16), i, values)
+        halves, last = pointer_to(target, np.uint16), (count - 1) // LANES * LANES
+        for i in range(0, last, LANES):
+            v.store_bfloats(halves, i, v.load(source, i))
+        v.store_bfloats(halves, last, v.first(v.load(source, last), count - last, 0))
         return
     depth, words = DEPTH[format], STEP_WORDS[format]
     for group in range((count + depth - 1) // depth):
