@@ -64,8 +64,8 @@ class Operators(Protocol):
     device: device
     wants_buckets: bool
 
-    def pack(self, weight: Tensor, bias: Tensor | None) -> Matrix:
-        """Store a layer's weight [out, in] at the engine's precision."""
+    def pack(self, weight: Tensor, bias: Tensor | None, norm: Norm | None = None) -> Matrix:
+        """Store a weight [out, in] at the engine's precision. `norm` hints at its inputs' sizes."""
 
     def pack_table(self, weight: Tensor, is_head: bool = False) -> Matrix:
         """Store a table [ids, hidden] for `embed`, and if it is the head, for `logits`."""

@@ -49,7 +49,7 @@ class TorchOperators:
         self.precision, self.device = precision, device
         self.dtype = torch.float32 if precision == "fp32" else torch.float16
 
-    def pack(self, weight: Tensor, bias: Tensor | None) -> Dense:
+    def pack(self, weight: Tensor, bias: Tensor | None, norm: Norm | None = None) -> Dense:
         bias = None if bias is None else bias.to(self.device, torch.float32, copy=True)
         if self.precision not in _GROUPS:
             return self.pack_table(weight)._replace(bias=bias)

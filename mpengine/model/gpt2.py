@@ -28,22 +28,22 @@ class Layer:
     def __init__(self, group: Group, config: ModelConfig, read: Read, index: int) -> None:
         heads, inner = group.share(config.heads), group.share(config.inner_size)
         self.ops, self.scale = group.ops, config.attention_scale(index)
-        self.attention_norm = _read_norm(group.ops, config, read, f"{index}.attention_norm")
         self.qkv = ColumnParallelLinear(
             group,
             read(f"{index}.qkv.weight", heads).flatten(0, 2),
             read(f"{index}.qkv.bias", heads).flatten(),
+            _read_norm(group.ops, config, read, f"{index}.attention_norm"),
         )
         self.merge = RowParallelLinear(
             group,
             read(f"{index}.merge.weight", heads).flatten(0, 1).T,
             read(f"{index}.merge.bias", WHOLE),
         )
-        self.mlp_norm = _read_norm(group.ops, config, read, f"{index}.mlp_norm")
         self.expand = ColumnParallelLinear(
             group,
             read(f"{index}.expand.weight", inner),
             read(f"{index}.expand.bias", inner),
+            _read_norm(group.ops, config, read, f"{index}.mlp_norm"),
             config.activation,
         )
         self.contract = RowParallelLinear(
@@ -51,7 +51,7 @@ class Layer:
         )
 
     def __call__(self, hidden: Tensor, cache: Tensor, batch: Batch, only_outputs: bool) -> Tensor:
-        qkv = self.qkv(hidden, self.attention_norm)  # [rows, own heads * 3 * head size]
+        qkv = self.qkv(hidden)  # [rows, own heads * 3 * head size]
         mixed = self.ops.attend(qkv, cache, batch, self.scale)  # [rows, own heads * head size]
         if only_outputs:  # the other rows have left their keys and values, and are done
             mixed, hidden = (
@@ -59,7 +59,7 @@ class Layer:
                 self.ops.take(hidden, batch.outputs),
             )
         hidden = self.merge(mixed, residual=hidden)  # [rows, hidden]
-        inner = self.expand(hidden, self.mlp_norm)  # [rows, own part of the inner size]
+        inner = self.expand(hidden)  # [rows, own part of the inner size]
         return self.contract(inner, residual=hidden)
 
 

@@ -10,13 +10,18 @@ class ColumnParallelLinear:
     """Yᵢ = activation(norm(X) Aᵢ + bᵢ) with A = [A₁ … Aₚ]. A rank keeps its own columns of Y."""
 
     def __init__(
-        self, group: Group, weight: Tensor, bias: Tensor, activation: Activation = "none"
+        self,
+        group: Group,
+        weight: Tensor,
+        bias: Tensor,
+        norm: Norm,
+        activation: Activation = "none",
     ) -> None:
-        self._ops, self._activation = group.ops, activation
-        self._matrix = group.ops.pack(weight, bias)
+        self._ops, self._norm, self._activation = group.ops, norm, activation
+        self._matrix = group.ops.pack(weight, bias, norm)
 
-    def __call__(self, x: Tensor, norm: Norm) -> Tensor:
-        return self._ops.linear(x, self._matrix, self._activation, norm=norm)
+    def __call__(self, x: Tensor) -> Tensor:
+        return self._ops.linear(x, self._matrix, self._activation, norm=self._norm)
 
 
 class RowParallelLinear:

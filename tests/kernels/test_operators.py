@@ -3,6 +3,7 @@
 MPENGINE_TEST_KERNELS=triton runs these on the Triton kernels: on a GPU, or else interpreted.
 """
 
+import functools
 import os
 import random
 from contextlib import nullcontext
@@ -48,10 +49,19 @@ def compute(ops, forward):
 
 
 def assert_agree(build, precision):
-    tuned, reference = (compute(ops, build(ops)) for ops in back_ends(precision))
+    # The two back ends round to 4 bits in different ways.
+    pair = back_ends(precision)[0], back_ends("fp32" if precision == "int4" else precision)[1]
+    tuned, reference = (compute(ops, build(ops)) for ops in pair)
     torch.testing.assert_close(
         tuned, reference, atol=TOLERANCE[precision], rtol=TOLERANCE[precision]
     )
+
+
+def on_a_4_bit_grid(outputs, inputs):
+    """Weights that the kernels hold exactly, since they are whole levels once turned."""
+    turn = functools.reduce(torch.kron, [torch.tensor([[1.0, 1], [1, -1]])] * 6) / 8
+    levels = torch.randint(-7, 8, (outputs, inputs)).index_fill(1, torch.arange(0, inputs, 32), -8)
+    return (levels.float().unflatten(1, (-1, 64)) @ turn).flatten(1) / 4 / inputs**0.5
 
 
 @precisions
@@ -61,13 +71,11 @@ def test_linear_agrees_at_ragged_shapes(precision, activation):
     torch.manual_seed(0)
     for rows in (1, 2, 3, 4, 5, 6, 7, 13, 50, 1, 70):
         k, n = rng.choice([1, 7, 64, 129, 700]), rng.choice([1, 63, 64, 65, 300])
+        k = -(-k // 64) * 64 if precision == "int4" else k
         x, weight, bias = torch.randn(rows, k), torch.randn(n, k) / k**0.5, torch.randn(n)
         residual = torch.randn(rows, n)
-        if precision == "int4":  # weights that any 4-bit quantizer holds exactly
-            weight = (
-                torch.randint(-7, 8, (n, k)).index_fill(1, torch.arange(0, k, 32), -8) / 4 / k**0.5
-            )
-
+        if precision == "int4":
+            weight = on_a_4_bit_grid(n, k)
         norm = Norm(torch.rand(k), torch.randn(k) / 4, 1e-5) if rows % 2 else None
 
         def build(ops, x=x, weight=weight, bias=bias, residual=residual, norm=norm):
@@ -75,6 +83,21 @@ def test_linear_agrees_at_ragged_shapes(precision, activation):
             return lambda: ops.linear(inputs(), matrix, activation, added(), norm)
 
         assert_agree(build, precision)
+
+
+@numba_only
+@pytest.mark.parametrize(("precision", "bound"), [("int8", 0.011), ("int4", 0.065)])
+def test_integer_products_withstand_outliers_and_uneven_columns(precision, bound):
+    torch.manual_seed(0)
+    x, weight, gain = torch.randn(20, 1000), torch.randn(130, 1000), torch.ones(1000)
+    gain[[5, 700]] = 40
+    weight[torch.rand_like(weight) < 0.01] *= 8
+    weight *= torch.logspace(-6, 3, 130)[:, None]
+    norm, (ops, _) = Norm(gain, torch.zeros(1000), 1e-5), back_ends(precision)
+    inputs, matrix = rows_of(ops, x), ops.pack(weight, None, norm)
+    exact = torch.nn.functional.layer_norm(x, [1000], *norm) @ weight.T
+    errors = compute(ops, lambda: ops.linear(inputs(), matrix, norm=norm)) - exact
+    assert (errors.norm(dim=0) / exact.norm(dim=0)).mean() < bound
 
 
 @precisions

@@ -13,7 +13,7 @@ from mpengine.kernels.cpu.elementary import exponentiate, write
 from mpengine.kernels.cpu.formats import BF16, DEPTH, LANES, PANEL, STEP_BYTES, TILE_ROWS
 from mpengine.kernels.cpu.intrinsics import at, float_from_bits, pointer_to, prefetch
 from mpengine.kernels.cpu.jit import Bytes, Floats, Integers, Kernel, helper
-from mpengine.kernels.cpu.prepare import round_row
+from mpengine.kernels.cpu.prepare import round_to_bfloats
 from mpengine.kernels.cpu.rowwise import fetch_rows, padded
 from mpengine.kernels.cpu.tile import key_tile, value_tile
 from mpengine.kernels.interface import BLOCK_TOKENS
@@ -48,10 +48,10 @@ def _append(
             write(format, block, i * BLOCK_TOKENS + slot, key[i])
         return
     words = pointer_to(block, uint32)
-    round_row(BF16, key, head_size, spare)
+    round_to_bfloats(key, head_size, spare)
     for i in range((head_size + 1) // 2):
         words[i * BLOCK_TOKENS + slot] = pointer_to(spare, uint32)[i]
-    round_row(BF16, at(key, head_size), head_size, spare)
+    round_to_bfloats(at(key, head_size), head_size, spare)
     pairs = at(words, (BLOCK_TOKENS + slot) // 2 * width)
     for i in range(width):  # the first of a pair clears the second, which is read with no weight
         value = uint32(pointer_to(spare, uint16)[i])
@@ -65,7 +65,7 @@ def _weigh(format: int, scores: Floats, visible: int, length: int, scale: float3
     for i in range((visible + LANES - 1) // LANES * LANES, length, LANES):
         v.store(scores, i, 0)
     if format == BF16:
-        round_row(BF16, scores, length, scores)
+        round_to_bfloats(scores, length, scores)
     return total
 
 
@@ -146,7 +146,7 @@ def attend(format: int) -> Kernel:
                     block = at(own, table[index] * block_bytes)
                     _append(format, block, slot, at(query, head_size), head_size, width, spare)
                     if format == BF16:
-                        round_row(BF16, query, head_size, spare)
+                        round_to_bfloats(query, head_size, spare)
                 queries, query_stride = (mixed, stride) if format == BF16 else (given, qkv_stride)
 
                 # Within a prefill, each block fetches the next. Otherwise the pass over the keys

@@ -17,9 +17,12 @@ from mpengine.kernels.cpu.formats import (
     INT4,
     INT8,
     LANES,
+    OFFSET,
     PANEL,
     STEP_WORDS,
     TILE_ROWS,
+    TURN,
+    steps_for,
 )
 from mpengine.kernels.cpu.jit import Kernel
 from mpengine.kernels.cpu.memory import Arena, Scratch, round_up
@@ -27,7 +30,7 @@ from mpengine.kernels.cpu.selection import BUCKETS
 from mpengine.kernels.cpu.shared_sum import shared_sum
 from mpengine.kernels.cpu.tape import Tape
 from mpengine.kernels.cpu.target import PREFERS_BF16
-from mpengine.kernels.cpu.weights import DTYPES, Panels, Table, make_screen, pack
+from mpengine.kernels.cpu.weights import DTYPES, Panels, Table, make_screen, pack, power_after
 from mpengine.kernels.interface import (
     BLOCK_TOKENS,
     LIST_WIDTH,
@@ -42,7 +45,7 @@ from mpengine.kernels.interface import (
 _LAYER_FORMATS = {"fp32": FP32, "fp16": BF16 if PREFERS_BF16 else FP16, "int8": INT8, "int4": INT4}
 _SCREEN_FORMATS = {"fp16": INT8, "int8": INT4, "int4": INT4}
 _EXACT_LOGITS = {INT8: 64, INT4: 256}  # the least in each row, by the screen's format
-_ROUNDED = torch.int32  # marks activations that are already in the steps of a product's format
+_ROUNDED = torch.int32  # marks activations that are already in bf16, for a product
 _FEW_ROWS = 4 * TILE_ROWS
 SCREENED_WEIGHTS = 4_000_000  # a smaller head is read faster whole
 
@@ -54,7 +57,7 @@ def _kernel(make: Callable[..., Kernel], *variant: int) -> Kernel:
 
 def _words(format: int, width: int) -> int:
     """In a row of activations."""
-    return -(-width // DEPTH[format]) * STEP_WORDS[format]
+    return steps_for(format, width) * STEP_WORDS[format] + bool(OFFSET[format])
 
 
 class CpuOperators:
@@ -76,8 +79,9 @@ class CpuOperators:
         self._tape, self._is_draft = Tape(self._threads), False
         self._workspace = cache(self._arena.zeros)  # one tensor for each shape
 
-    def pack(self, weight: Tensor, bias: Tensor | None) -> Panels:
-        return pack(self._arena, weight, bias, _LAYER_FORMATS[self._precision], self._draft_format)
+    def pack(self, weight: Tensor, bias: Tensor | None, norm: Norm | None = None) -> Panels:
+        formats = _LAYER_FORMATS[self._precision], self._draft_format
+        return pack(self._arena, weight, bias, *formats, power_after(norm) if norm else None)
 
     def pack_table(self, weight: Tensor, is_head: bool = False) -> Panels | Table:
         is_screened = self._precision in _SCREEN_FORMATS and weight.numel() >= SCREENED_WEIGHTS
@@ -133,7 +137,14 @@ class CpuOperators:
     def norm(self, x: Tensor, norm: Norm) -> Tensor:
         return self._prepare(x, FP32, norm)
 
-    def _prepare(self, x: Tensor, format: int, norm: Norm | None, copies: int = 0) -> Tensor:
+    def _prepare(
+        self,
+        x: Tensor,
+        format: int,
+        norm: Norm | None,
+        balance: Tensor | None = None,
+        copies: int = 0,
+    ) -> Tensor:
         count, width = x.shape
         out = self._scratch.lend(count * max(copies, 1), _words(format, width))
         tasks, (gain, bias, epsilon) = (
@@ -142,8 +153,8 @@ class CpuOperators:
         )
         self._tape.add(
             _kernel(prepare.prepare, FP32 if format == FP16 else format), tasks, count,
-            out.shape[1], out, x, width, bool(norm), gain, bias, float(epsilon),
-            self._workspace(self._scratch.most_rows, round_up(width, PANEL)),
+            out.shape[1], out, x, width, bool(norm), gain, bias, float(epsilon), balance,
+            self._workspace(self._scratch.most_rows, round_up(width, PANEL) + TURN),
             count if copies else 0,
         )  # fmt: skip
         return out
@@ -179,10 +190,10 @@ class CpuOperators:
             # Of a task's worth of rows, each prepares its own copy sooner than it could wait.
             is_one_task = count <= rowwise.ROWS_PER_TASK
             copies = tasks if is_one_task and tasks * count <= self._scratch.most_rows else 0
-            prepared = self._prepare(x, format, norm, copies)
+            prepared = self._prepare(x, format, norm, matrix.balance, copies)
         else:
             prepared = x
-        if activation and residual is None and DEPTH[format] > 1:
+        if activation and residual is None and format == BF16:
             out = self._scratch.lend(count, _words(format, matrix.outputs), _ROUNDED)
             sums = self._workspace(3 * self._threads, self._scratch.most_rows, PANEL)
             rounding: tuple[Tensor | None, int] = out, matrix.outputs
@@ -192,7 +203,8 @@ class CpuOperators:
         self._tape.add(
             _kernel(linear.linear, format, bool(screen)), tasks, tasks, count, steps, panels, sums,
             prepared, matrix.weights, matrix.bias, activation, residual, residual is not None,
-            *screen or (None, None), count if copies else 0, *rounding,
+            *screen or (None, None), count if copies else 0, *rounding, matrix.scales,
+            self._workspace(PANEL),
         )  # fmt: skip
         if copies:
             self._tape.chain_last_two()

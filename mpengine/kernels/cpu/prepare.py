@@ -4,11 +4,13 @@ import numpy as np
 from numpy import float32
 
 from mpengine.kernels.cpu import vector as v
-from mpengine.kernels.cpu.formats import BF16, DEPTH, LANES, OFFSET, STEP_WORDS
+from mpengine.kernels.cpu.formats import BF16, DEPTH, LANES, OFFSET, STEP_WORDS, TURN, steps_for
 from mpengine.kernels.cpu.intrinsics import at, float_from_bits, pointer_to
 from mpengine.kernels.cpu.jit import Floats, Kernel, helper
-from mpengine.kernels.cpu.rowwise import ROWS_PER_TASK, fetch_rows, padded
+from mpengine.kernels.cpu.rowwise import ROWS_PER_TASK, padded
 from mpengine.kernels.cpu.target import PREFERS_BF16
+
+_steps_for = helper(steps_for)
 
 
 @helper
@@ -28,30 +30,60 @@ def _normalise(
 
 
 @helper
-def round_row(format: int, source: Floats, count: int, target: Floats) -> None:
-    """Write floats as steps of a format that is deeper than 1, with zeros to the last one's end."""
-    if PREFERS_BF16 and format == BF16:
+def round_to_bfloats(source: Floats, count: int, target: Floats) -> None:
+    """With zeros to the last vector's end."""
+    if PREFERS_BF16:  # no other processor has the instruction
         halves, last = pointer_to(target, np.uint16), (count - 1) // LANES * LANES
         for i in range(0, last, LANES):
             v.store_bfloats(halves, i, v.load(source, i))
         v.store_bfloats(halves, last, v.first(v.load(source, last), count - last, 0))
-        return
-    depth, words = DEPTH[format], STEP_WORDS[format]
-    for group in range((count + depth - 1) // depth):
-        floats, left = at(source, group * depth), count - group * depth
-        sizes, sums = v.full(1e-30), v.full(0)
+
+
+@helper
+def _balanced(x: Floats, balance: Floats, index: int, width: int) -> v.Vector:
+    return v.hadamard(v.first(v.load(x, index) * v.load(balance, index), width - index, 0))
+
+
+@helper
+def _turn(x: Floats, balance: Floats, width: int, out: Floats) -> float32:
+    """Returns the largest magnitude."""
+    sizes = v.full(1e-30)
+    for i in range(0, width, TURN):
+        a, b = _balanced(x, balance, i, width), _balanced(x, balance, i + LANES, width)
+        c, d = (
+            _balanced(x, balance, i + 2 * LANES, width),
+            _balanced(x, balance, i + 3 * LANES, width),
+        )
+        a, b, c, d = a + b, a - b, c + d, c - d
+        v.store(out, i, a + c)
+        v.store(out, i + LANES, b + d)
+        v.store(out, i + 2 * LANES, a - c)
+        v.store(out, i + 3 * LANES, b - d)
+        larger = v.higher(v.magnitude(a) + v.magnitude(c), v.magnitude(b) + v.magnitude(d))
+        sizes = v.higher(sizes, larger)
+    return v.highest(sizes)
+
+
+@helper
+def _round_to_bytes(
+    format: int, x: Floats, balance: Floats, width: int, spare: Floats, target: Floats
+) -> None:
+    depth, words, steps = DEPTH[format], STEP_WORDS[format], _steps_for(format, width)
+    largest = _turn(x, balance, width, spare)
+    for i in range(padded(width), steps * depth, LANES):
+        v.store(spare, i, 0)
+    inverse, all_codes = float32(127) / largest, float32(0)
+    for index in range(steps):
+        step, sums = at(target, index * words), v.full(0)
         for i in range(0, depth, LANES):
-            sizes = v.higher(sizes, v.magnitude(v.first(v.load(floats, i), left - i, 0)))
-        largest, step = v.highest(sizes), at(target, group * words)
-        inverse = float32(127) / largest
-        for i in range(0, depth, LANES):
-            codes = v.nearest(v.first(v.load(floats, i), left - i, 0) * inverse)
+            codes = v.nearest(v.load(spare, index * depth + i) * inverse)
             v.store_bytes(pointer_to(step, np.uint8), i, codes)
             sums += codes
         code_sum = v.total(sums)
-        is_number = code_sum == code_sum
-        step[words - 2] = largest * float32(1 / 127) if is_number else code_sum
         pointer_to(step, np.int32)[words - 1] = -OFFSET[format] * np.int32(code_sum)
+        all_codes += code_sum
+    is_number = all_codes == all_codes
+    target[steps * words] = largest * float32(1 / 127) if is_number else all_codes
 
 
 def prepare(format: int) -> Kernel:
@@ -59,7 +91,8 @@ def prepare(format: int) -> Kernel:
 
     def kernel(
         task: int, rows: int, out_width: int, out: Floats, x: Floats, width: int,
-        has_norm: int, gain: Floats, bias: Floats, epsilon: int, normed: Floats, copy_rows: int,
+        has_norm: int, gain: Floats, bias: Floats, epsilon: int, balance: Floats, spares: Floats,
+        copy_rows: int,
     ) -> None:  # fmt: skip
         """With `copy_rows`, each task makes its own copy of all rows."""
         first = 0 if copy_rows else task * ROWS_PER_TASK
@@ -67,14 +100,13 @@ def prepare(format: int) -> Kernel:
         for row in range(first, end):
             source = at(x, row * padded(width))
             target = at(out, (task * copy_rows + row) * padded(out_width))
-            if row + 1 < end:
-                fetch_rows(at(source, padded(width)), 0, 1, width, False)
-                fetch_rows(at(target, padded(out_width)), 0, 1, out_width, True)
+            spare = target if depth == 1 else at(spares, task * (padded(width) + TURN))
             if has_norm:
-                spare = target if depth == 1 else at(normed, task * padded(width))
                 _normalise(source, width, gain, bias, float_from_bits(epsilon), spare)
                 source = spare
-            if depth > 1:
-                round_row(format, source, width, target)
+            if format == BF16:
+                round_to_bfloats(source, width, target)
+            elif depth > 1:
+                _round_to_bytes(format, source, balance, width, spare, target)
 
     return Kernel(kernel, format)

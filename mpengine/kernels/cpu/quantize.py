@@ -4,9 +4,9 @@ import numpy as np
 from numpy import float32, int32
 from numpy.typing import NDArray
 
-from mpengine.kernels.cpu.formats import INT4, OFFSET, PANEL, STEP_BYTES
-from mpengine.kernels.cpu.intrinsics import at, from_half, larger, pointer_to, to_half
-from mpengine.kernels.cpu.jit import compiled, helper
+from mpengine.kernels.cpu.formats import INT4, OFFSET, PANEL
+from mpengine.kernels.cpu.intrinsics import at, larger, pointer_to
+from mpengine.kernels.cpu.jit import Bytes, compiled, helper
 
 # With 16 levels it can pay to clip the largest weight, or to leave a level unused.
 _INT4_REACHES = tuple(map(float32, (8, 7, 7.5, 8.5, 9)))
@@ -22,43 +22,73 @@ def _inverse(value: float32) -> float32:
     return float32(1) / value if value != 0 else float32(0)
 
 
-@compiled
-def quantize_weights(groups: NDArray[float32], format: int, out: NDArray[np.uint8]) -> None:
-    """groups is [count, depth, PANEL]. Every loop runs across the columns, as a vector."""
-    offset, per_word = float32(OFFSET[format]), 8 if format == INT4 else 4
-    extreme = np.empty(PANEL, float32)
-    inverse, scale, best = np.empty_like(extreme), np.empty_like(extreme), np.empty_like(extreme)
-    cross, square = np.empty_like(extreme), np.empty_like(extreme)
-    for index in range(len(groups)):
-        group = groups[index]
+@helper
+def _fit_scales(
+    group: NDArray[float32], format: int, scale: NDArray[float32], spare: NDArray[float32]
+) -> None:
+    """For each column of a group [depth, PANEL]. Every loop runs across them, as a vector."""
+    offset = float32(OFFSET[format])
+    extreme, inverse, best, cross, square = spare[0], spare[1], spare[2], spare[3], spare[4]
+    for c in range(PANEL):
+        extreme[c] = best[c] = 0
+    for k in range(len(group)):
         for c in range(PANEL):
-            extreme[c] = best[c] = 0
+            extreme[c] = group[k, c] if abs(group[k, c]) > abs(extreme[c]) else extreme[c]
+    for c in range(PANEL):
+        scale[c] = -extreme[c] / offset  # the negative side has one more level
+    for attempt in range(len(_INT4_REACHES) if format == INT4 else 0):
+        for c in range(PANEL):
+            inverse[c] = -_INT4_REACHES[attempt] * _inverse(extreme[c])
+            cross[c] = square[c] = 0
         for k in range(len(group)):
             for c in range(PANEL):
-                extreme[c] = group[k, c] if abs(group[k, c]) > abs(extreme[c]) else extreme[c]
+                code = _code(group[k, c], inverse[c], offset)
+                cross[c] += code * group[k, c]
+                square[c] += code * code
+        # The least-squares scale, and how much of the weights it explains.
         for c in range(PANEL):
-            scale[c] = -extreme[c] / offset  # the negative side has one more level
-        for attempt in range(len(_INT4_REACHES) if format == INT4 else 0):
-            for c in range(PANEL):
-                inverse[c] = -_INT4_REACHES[attempt] * _inverse(extreme[c])
-                cross[c] = square[c] = 0
-            for k in range(len(group)):
-                for c in range(PANEL):
-                    code = _code(group[k, c], inverse[c], offset)
-                    cross[c] += code * group[k, c]
-                    square[c] += code * code
-            # The least-squares scale, and how much of the weights it explains.
-            for c in range(PANEL):
-                fitted = cross[c] * _inverse(square[c])
-                if fitted * cross[c] > best[c]:
-                    best[c], scale[c] = fitted * cross[c], fitted
+            fitted = cross[c] * _inverse(square[c])
+            if fitted * cross[c] > best[c]:
+                best[c], scale[c] = fitted * cross[c], fitted
 
-        step = at(pointer_to(out.ctypes.data, np.uint8), index * STEP_BYTES[format])
-        scales, words = pointer_to(step, np.uint16), pointer_to(at(step, 2 * PANEL), int32)
+
+@helper
+def _write_step(
+    group: NDArray[float32],
+    format: int,
+    scale: NDArray[float32],
+    unit: NDArray[float32],
+    step: Bytes,
+) -> None:
+    """Each scale becomes a whole number of its column's unit, and then its inverse."""
+    offset, per_word = float32(OFFSET[format]), 8 if format == INT4 else 4
+    for c in range(PANEL):
+        units = abs(scale[c]) * _inverse(unit[c])
+        # With many levels, clipping costs far more than a coarser step.
+        units = np.copysign(
+            min(np.rint(units) if format == INT4 else np.ceil(units), float32(127)), scale[c]
+        )
+        pointer_to(step, np.int8)[c] = np.int8(units)
+        scale[c] = _inverse(units * unit[c])
+    words = pointer_to(at(step, PANEL), int32)
+    for k in range(len(group)):
+        row, shift = at(words, k // per_word * PANEL), k % 4 * 8 + k % per_word // 4 * 4
         for c in range(PANEL):
-            scales[c] = to_half(scale[c])
-            inverse[c] = _inverse(from_half(scales[c]))
-        for k in range(len(group)):
-            row, shift = at(words, k // per_word * PANEL), k % 4 * 8 + k % per_word // 4 * 4
+            row[c] |= int32(_code(group[k, c], scale[c], offset) + offset) << shift
+
+
+@compiled
+def quantize_weights(
+    panels: NDArray[float32], format: int, out: NDArray[np.uint8], units: NDArray[float32]
+) -> None:
+    """From [panels, steps, depth, PANEL], to zeroed steps and each column's scale."""
+    scales, spare = np.empty((panels.shape[1], PANEL), float32), np.empty((5, PANEL), float32)
+    for panel in range(len(panels)):
+        groups, unit = panels[panel], units[panel]
+        for index in range(len(groups)):
+            _fit_scales(groups[index], format, scales[index], spare)
             for c in range(PANEL):
-                row[c] |= int32(_code(group[k, c], inverse[c], offset) + offset) << shift
+                unit[c] = larger(unit[c], abs(scales[index, c]) / float32(127))
+        for index in range(len(groups)):
+            step = pointer_to(out[panel, index].ctypes.data, np.uint8)
+            _write_step(groups[index], format, scales[index], unit, step)

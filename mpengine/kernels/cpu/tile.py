@@ -35,6 +35,7 @@ from mpengine.kernels.interface import BLOCK_TOKENS
 STREAMING = 1
 _SECOND_PREFETCH = 5120  # bytes behind the first
 _HALVES = ir.VectorType(F16, LANES)
+_BYTES = ir.VectorType(ir.IntType(8), LANES)
 _MOST_SUMS = 24 if HAS_AVX512 else 4  # vectors that fit in registers beside the operands
 # Of a prefetch. With none, Zen keeps the line out of L3, which leaves that to what is used again.
 _LOCALITY = I32(0 if IS_ZEN else 3)
@@ -135,12 +136,10 @@ class _Strip:
         """Exact integer sums over the group, then one scaled addition."""
         b, words, is_int4 = self.b, DEPTH[self.format] // 4, self.format == INT4
         line_stride = b.udiv(self.on.ahead_stride, I64(STEP_BYTES[self.format] // 64))
-        for column in self.columns[::2]:
-            self.prefetch(self.at(ahead, column // 32, line_stride))
+        if not self.columns[0]:
+            self.prefetch(ahead)
         dots = {
-            (row, column): cgutils.alloca_once_value(
-                b, splat(b, self.load(xs[row], words + 1, I32))
-            )
+            (row, column): cgutils.alloca_once_value(b, splat(b, self.load(xs[row], words, I32)))
             for row, column in self.sums
         }
         with _rolled_loop(b, words >> is_int4) as loop:
@@ -149,10 +148,10 @@ class _Strip:
                 self.at(ahead, b.mul(loop.index, I64(4)), line_stride),
             )
             packed = {
-                column: self.load(stored, 2 * PANEL + 4 * column, WORDS) for column in self.columns
+                column: self.load(stored, PANEL + 4 * column, WORDS) for column in self.columns
             }
             for column in self.columns:
-                self.prefetch(line := self.at(lines, 2 + column // LANES, line_stride))
+                self.prefetch(line := self.at(lines, 1 + column // LANES, line_stride))
                 if len(self.rows) == 1 and not is_int4:  # so fast that some are dropped: ask again
                     self.prefetch(self.at(line, -_SECOND_PREFETCH, 1))
             for half in range(1 + is_int4):
@@ -167,14 +166,10 @@ class _Strip:
                     for column, weight in weights.items():
                         dot = dots[row, column]
                         b.store(byte_dot(b, weight, x, b.load(dot), is_int4), dot)
-        scales = {
-            column: b.fpext(self.load(w, 2 * column, _HALVES), FLOATS) for column in self.columns
-        }
+        scales = {column: b.sitofp(self.load(w, column, _BYTES), FLOATS) for column in self.columns}
         for (row, column), total in self.sums.items():
-            scale = b.fmul(scales[column], splat(b, self.load(xs[row], words, F32)))
-            b.store(
-                self.fma(b.sitofp(b.load(dots[row, column]), FLOATS), scale, b.load(total)), total
-            )
+            dot = b.sitofp(b.load(dots[row, column]), FLOATS)
+            b.store(self.fma(dot, scales[column], b.load(total)), total)
 
 
 def _strip_width(format: int, rows: int, width: int, is_streaming: bool) -> int:

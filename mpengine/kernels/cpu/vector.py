@@ -61,9 +61,13 @@ def _place(b: ir.IRBuilder, base: ir.Value, index: ir.Value, kind: ir.Type) -> i
     return b.bitcast(b.gep(base, [index]), kind.as_pointer())
 
 
+def _swap(b: ir.IRBuilder, v: ir.Value, distance: int) -> ir.Value:
+    return b.shuffle_vector(v, v, WORDS([lane ^ distance for lane in range(LANES)]))
+
+
 def _fold(b: ir.IRBuilder, v: ir.Value, join: Callable[[ir.Value, ir.Value], ir.Value]) -> ir.Value:
     for distance in (8, 4, 2, 1):
-        v = join(v, b.shuffle_vector(v, v, WORDS([lane ^ distance for lane in range(LANES)])))
+        v = join(v, _swap(b, v, distance))
     return b.extract_element(v, I32(0))
 
 
@@ -143,6 +147,15 @@ def two_to(b: ir.IRBuilder, whole: ir.Value) -> ir.Value:
     """For whole numbers within a float's exponents."""
     biased = b.fadd(whole, FLOATS([2.0**23 + 127] * LANES))  # its low bits are the sum
     return b.bitcast(b.shl(b.bitcast(biased, WORDS), WORDS(23)), FLOATS)
+
+
+@instruction(_V(_V))
+def hadamard(b: ir.IRBuilder, v: ir.Value) -> ir.Value:
+    """The product with Sylvester's matrix of ±1."""
+    for distance in (1, 2, 4, 8):
+        signs = FLOATS([-1.0 if lane & distance else 1.0 for lane in range(LANES)])
+        v = call(b, f"llvm.fma.v{LANES}f32", FLOATS, v, signs, _swap(b, v, distance))
+    return v
 
 
 @instruction(types.float32(_V))
