@@ -22,7 +22,7 @@ from mpengine.options import EngineOptions
 
 # Below this a 4-bit draft saves too little, since the weights stay in the processor's cache.
 LEAST_DRAFT_WEIGHTS = 2e7
-_DRAFT_BYTES_A_WEIGHT = 0.5625
+_DRAFT_BYTES_A_WEIGHT = 0.54
 
 
 class Place(NamedTuple):

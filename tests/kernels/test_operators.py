@@ -85,6 +85,18 @@ def test_linear_agrees_at_ragged_shapes(precision, activation):
         assert_agree(build, precision)
 
 
+@precisions
+def test_products_hold_when_every_integer_is_at_an_extreme(precision):
+    x = torch.eye(128)  # each row turns into values of one size
+
+    def build(ops):
+        inputs, matrix = rows_of(ops, x), ops.pack(torch.cat([x, -x]), None)
+        return lambda: ops.linear(inputs(), matrix)
+
+    tuned, reference = (compute(ops, build(ops)) for ops in back_ends(precision))
+    torch.testing.assert_close(tuned, reference, atol=0.1 if precision == "int4" else 0.01, rtol=0)
+
+
 @numba_only
 @pytest.mark.parametrize(("precision", "bound"), [("int8", 0.011), ("int4", 0.065)])
 def test_integer_products_withstand_outliers_and_uneven_columns(precision, bound):

@@ -1,13 +1,16 @@
 """The dot-product instructions, each on a vector of LANES 4-byte words."""
 
+from collections.abc import Callable
+from functools import partial
+
 from llvmlite import ir
 
 from mpengine.kernels.cpu.formats import LANES
 from mpengine.kernels.cpu.intrinsics import F32, I16, I32, call
-from mpengine.kernels.cpu.target import HAS_NARROW_VNNI, HAS_VNNI, IS_X86
+from mpengine.kernels.cpu.target import HAS_VNNI, IS_X86, SUMS_PAIRS
 
 FLOATS, WORDS = ir.VectorType(F32, LANES), ir.VectorType(I32, LANES)
-_I8 = ir.IntType(8)
+_I8, _SHORTS = ir.IntType(8), ir.VectorType(I16, 16)
 
 
 class _BFloat(ir.Type):
@@ -37,38 +40,48 @@ def bfloat_dot(b: ir.IRBuilder, x: ir.Value, w: ir.Value, total: ir.Value) -> ir
 def byte_dot(
     b: ir.IRBuilder, unsigned: ir.Value, signed: ir.Value, total: ir.Value, small: bool
 ) -> ir.Value:
-    """total + the four products in each word, exactly. `small`: the unsigned bytes are below 16."""
+    """total + the four products in each word, exactly.
+
+    With SUMS_PAIRS, a `small` total, of nibbles, stays in halves of words, which hold eight such
+    additions; `whole_words` joins them. For whole bytes, two signed ones must sum to within ±128.
+    """
     if HAS_VNNI:
         operands = (b.bitcast(v, ir.VectorType(_I8, 4 * LANES)) for v in (unsigned, signed))
         return call(b, "llvm.x86.avx512.vpdpbusd.512", WORDS, total, *operands)
     if IS_X86:
-        low, high = (
-            _avx2_dot(b, *(_lanes(b, v, v, half) for v in (unsigned, signed, total)), small=small)
-            for half in (range(8), range(8, 16))
-        )
-        return _lanes(b, low, high, range(LANES))
+        return _by_halves(b, partial(_avx2_dot, small=small), unsigned, signed, total)
     for shift in (0, 8, 16, 24):
         u = b.and_(b.lshr(unsigned, WORDS(shift)), WORDS(0xFF))
         total = b.add(total, b.mul(u, b.ashr(b.shl(signed, WORDS(24 - shift)), WORDS(24))))
     return total
 
 
-def _lanes(b: ir.IRBuilder, first: ir.Value, second: ir.Value, chosen: range) -> ir.Value:
-    return b.shuffle_vector(first, second, ir.VectorType(I32, len(chosen))(list(chosen)))
+def whole_words(b: ir.IRBuilder, total: ir.Value, small: bool) -> ir.Value:
+    return _by_halves(b, _join_pairs, total) if SUMS_PAIRS and small else total
 
 
-def _avx2_dot(b: ir.IRBuilder, *operands: ir.Value, small: bool) -> ir.Value:
-    (unsigned, signed, total), shorts = operands, ir.VectorType(I16, 16)
+def _by_halves(b: ir.IRBuilder, operation: Callable[..., ir.Value], *vectors: ir.Value) -> ir.Value:
+    def lanes(first: ir.Value, second: ir.Value, chosen: range) -> ir.Value:
+        return b.shuffle_vector(first, second, ir.VectorType(I32, len(chosen))(list(chosen)))
+
+    low, high = (
+        operation(b, *(lanes(v, v, half) for v in vectors)) for half in (range(8), range(8, 16))
+    )
+    return lanes(low, high, range(LANES))
+
+
+def _join_pairs(b: ir.IRBuilder, pairs: ir.Value) -> ir.Value:
+    words = ir.VectorType(I32, 8)
+    return call(b, "llvm.x86.avx2.pmadd.wd", words, b.bitcast(pairs, _SHORTS), _SHORTS(1))
+
+
+def _avx2_dot(
+    b: ir.IRBuilder, unsigned: ir.Value, signed: ir.Value, total: ir.Value, small: bool
+) -> ir.Value:
     both = [b.bitcast(v, ir.VectorType(_I8, 32)) for v in (unsigned, signed)]
-
-    def pair_sums(left: ir.Value, right: ir.Value) -> ir.Value:
-        return call(b, "llvm.x86.avx2.pmadd.wd", total.type, left, right)
-
-    if HAS_NARROW_VNNI:
+    if not SUMS_PAIRS:
         return call(b, "llvm.x86.avx512.vpdpbusd.256", total.type, total, *both)
-    if small:  # this instruction saturates, which only whole bytes can make it do
-        pairs = call(b, "llvm.x86.avx2.pmadd.ub.sw", shorts, *both)
-        return b.add(total, pair_sums(pairs, shorts(1)))
-    u, s, eight = b.bitcast(unsigned, shorts), b.bitcast(signed, shorts), shorts(8)
-    even = pair_sums(b.and_(u, shorts(0xFF)), b.ashr(b.shl(s, eight), eight))
-    return b.add(total, b.add(even, pair_sums(b.lshr(u, eight), b.ashr(s, eight))))
+    pairs = call(b, "llvm.x86.avx2.pmadd.ub.sw", _SHORTS, *both)
+    if small:
+        return b.bitcast(b.add(b.bitcast(total, _SHORTS), pairs), total.type)
+    return b.add(total, _join_pairs(b, pairs))

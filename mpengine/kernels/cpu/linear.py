@@ -19,7 +19,7 @@ from mpengine.kernels.cpu.intrinsics import at
 from mpengine.kernels.cpu.jit import Bytes, Floats, Kernel
 from mpengine.kernels.cpu.prepare import round_to_bfloats
 from mpengine.kernels.cpu.rowwise import fetch_rows, padded
-from mpengine.kernels.cpu.tile import STREAMING, panel_tile
+from mpengine.kernels.cpu.tile import ONE_PASS_ROWS, STREAMING, panel_tile
 
 _STREAM_AHEAD = 8192  # bytes between the prefetch and the load, when weights are read once
 _KEPT_BYTES = (KEPT_CHANNELS + 1) * 2 * PANEL
@@ -46,8 +46,10 @@ def linear(format: int, is_screen: bool = False) -> Kernel:
         x = at(x, task * copy_rows * x_stride)  # each task may have a copy of its own
         tiles = (rows + TILE_ROWS - 1) // TILE_ROWS
         tile_width = PANEL + STREAMING * (tiles == 1)
-        # With few tiles the next chunk arrives so soon that both must fit.
-        chunk = steps if tiles == 1 else _CHUNK_BYTES // (2 if tiles <= 4 else 1) // step_bytes
+        if tiles > 1:  # with few, the next chunk arrives so soon that both must fit
+            chunk = _CHUNK_BYTES // (2 if tiles <= 4 else 1) // step_bytes
+        else:  # narrow registers take several passes, which must not each stride through memory
+            chunk = steps if rows <= ONE_PASS_ROWS else max(1, _STREAM_AHEAD // step_bytes)
         for panel in range(panels * task // tasks, panels * (task + 1) // tasks):
             column = panel * PANEL
             own, target = (

@@ -4,11 +4,20 @@ import numpy as np
 from numpy import float32
 
 from mpengine.kernels.cpu import vector as v
-from mpengine.kernels.cpu.formats import BF16, DEPTH, LANES, OFFSET, STEP_WORDS, TURN, steps_for
+from mpengine.kernels.cpu.formats import (
+    BF16,
+    DEPTH,
+    INT8,
+    LANES,
+    OFFSET,
+    STEP_WORDS,
+    TURN,
+    steps_for,
+)
 from mpengine.kernels.cpu.intrinsics import at, float_from_bits, pointer_to
 from mpengine.kernels.cpu.jit import Floats, Kernel, helper
 from mpengine.kernels.cpu.rowwise import ROWS_PER_TASK, padded
-from mpengine.kernels.cpu.target import PREFERS_BF16
+from mpengine.kernels.cpu.target import PREFERS_BF16, SUMS_PAIRS
 
 _steps_for = helper(steps_for)
 
@@ -72,6 +81,11 @@ def _round_to_bytes(
     largest = _turn(x, balance, width, spare)
     for i in range(padded(width), steps * depth, LANES):
         v.store(spare, i, 0)
+    if SUMS_PAIRS and format == INT8:  # room for each pair's sum, which halves the instructions
+        sizes = v.full(largest)
+        for i in range(0, padded(width), LANES):
+            sizes = v.higher(sizes, v.magnitude(v.load(spare, i) + v.neighbours(v.load(spare, i))))
+        largest = v.highest(sizes)
     inverse, all_codes = float32(127) / largest, float32(0)
     for index in range(steps):
         step, sums = at(target, index * words), v.full(0)

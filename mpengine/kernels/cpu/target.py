@@ -15,6 +15,8 @@ IS_ZEN = _NAME.startswith("znver")
 HAS_AVX512 = "avx512f" in _FEATURES
 HAS_VNNI = "avx512vnni" in _FEATURES
 HAS_NARROW_VNNI = "avxvnni" in _FEATURES  # the same in 256 bits, on Intel's desktop processors
+# Without those, bytes are multiplied into 16-bit sums of two, which saturate.
+SUMS_PAIRS = IS_X86 and not (HAS_VNNI or HAS_NARROW_VNNI)
 # The kernels need fp16 conversion and fused multiply-add in hardware.
 IS_SUPPORTED = {"avx2", "f16c", "fma"} <= _FEATURES or platform.machine() in ("aarch64", "arm64")
 # Zen's bf16 dot product does twice the work of a multiply-add. Other processors keep fp16's bits.

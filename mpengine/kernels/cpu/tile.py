@@ -15,7 +15,7 @@ from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic
 
-from mpengine.kernels.cpu.dots import FLOATS, WORDS, bfloat_dot, byte_dot, splat
+from mpengine.kernels.cpu.dots import FLOATS, WORDS, bfloat_dot, byte_dot, splat, whole_words
 from mpengine.kernels.cpu.formats import (
     BF16,
     DEPTH,
@@ -29,7 +29,7 @@ from mpengine.kernels.cpu.formats import (
     TILE_ROWS,
 )
 from mpengine.kernels.cpu.intrinsics import F16, F32, I32, I64, call, unpacking
-from mpengine.kernels.cpu.target import HAS_AVX512, IS_ZEN
+from mpengine.kernels.cpu.target import HAS_AVX512, IS_ZEN, SUMS_PAIRS
 from mpengine.kernels.interface import BLOCK_TOKENS
 
 STREAMING = 1
@@ -37,6 +37,7 @@ _SECOND_PREFETCH = 5120  # bytes behind the first
 _HALVES = ir.VectorType(F16, LANES)
 _BYTES = ir.VectorType(ir.IntType(8), LANES)
 _MOST_SUMS = 24 if HAS_AVX512 else 4  # vectors that fit in registers beside the operands
+ONE_PASS_ROWS = _MOST_SUMS * LANES // PANEL
 # Of a prefetch. With none, Zen keeps the line out of L3, which leaves that to what is used again.
 _LOCALITY = I32(0 if IS_ZEN else 3)
 
@@ -138,8 +139,9 @@ class _Strip:
         line_stride = b.udiv(self.on.ahead_stride, I64(STEP_BYTES[self.format] // 64))
         if not self.columns[0]:
             self.prefetch(ahead)
+        offsets = [splat(b, self.load(x, words, I32)) for x in xs]
         dots = {
-            (row, column): cgutils.alloca_once_value(b, splat(b, self.load(xs[row], words, I32)))
+            (row, column): cgutils.alloca_once_value(b, WORDS(0) if SUMS_PAIRS else offsets[row])
             for row, column in self.sums
         }
         with _rolled_loop(b, words >> is_int4) as loop:
@@ -168,7 +170,8 @@ class _Strip:
                         b.store(byte_dot(b, weight, x, b.load(dot), is_int4), dot)
         scales = {column: b.sitofp(self.load(w, column, _BYTES), FLOATS) for column in self.columns}
         for (row, column), total in self.sums.items():
-            dot = b.sitofp(b.load(dots[row, column]), FLOATS)
+            dot = whole_words(b, b.load(dots[row, column]), is_int4)
+            dot = b.sitofp(b.add(dot, offsets[row]) if SUMS_PAIRS else dot, FLOATS)
             b.store(self.fma(dot, scales[column], b.load(total)), total)
 
 

@@ -150,6 +150,12 @@ def two_to(b: ir.IRBuilder, whole: ir.Value) -> ir.Value:
 
 
 @instruction(_V(_V))
+def neighbours(b: ir.IRBuilder, v: ir.Value) -> ir.Value:
+    """Each pair of lanes, swapped."""
+    return _swap(b, v, 1)
+
+
+@instruction(_V(_V))
 def hadamard(b: ir.IRBuilder, v: ir.Value) -> ir.Value:
     """The product with Sylvester's matrix of ±1."""
     for distance in (1, 2, 4, 8):
