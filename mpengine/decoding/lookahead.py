@@ -11,7 +11,7 @@ from mpengine.decoding.job import Ask, Job, Steps
 from mpengine.decoding.sequence import Sequence
 from mpengine.model.plan import Candidates
 
-_MOST_LEVELS = 8  # the beams' own included
+_MOST_TEXTS = 32  # the beams included; with more rows a step is bound by arithmetic
 _MOST_RECALLED = 1 << 14
 
 
@@ -41,8 +41,10 @@ class Lookahead:
     def __init__(self, job: Job, root: Node, sequence: Sequence, free_blocks: int) -> None:
         self._job, self._recall = job, _Recall()
         self._sequences = {root: job.hold(sequence)}
+        self._most_levels = max(1, _MOST_TEXTS // job.width)
         # A text beyond the beams holds one block of its own at most.
-        self._most_ahead = min(free_blocks, (_MOST_LEVELS - 1) * job.width)
+        self._most_ahead = min(free_blocks, (self._most_levels - 1) * job.width)
+        self._has_chosen, self._gain = False, 0  # in levels, since the last real step
 
     def answer(self, beams: list[Scored]) -> Steps:
         """Give each beam its real answer."""
@@ -51,11 +53,15 @@ class Lookahead:
         for node in nodes:
             node.parent = None
         # Never across a rebuild of the window, whose place depends on each beam's own tokens.
-        levels = min(_MOST_LEVELS, *(job.window.size - len(s.tokens) + 1 for s in sequences))
+        levels = min(self._most_levels, *(job.window.size - len(s.tokens) + 1 for s in sequences))
         self._keep(met := foresee(beams, job.width, levels))
         if all(node.answer for node in nodes):
+            self._gain += 1
             return
-        if not job.may_guess or any(s.cached < len(s.tokens) - 1 for s in sequences):
+        if self._has_chosen:
+            job.drafting.record_gain(self._gain)
+        self._has_chosen, self._gain = False, 0
+        if not job.may_guess or levels == 1 or any(s.cached < len(s.tokens) - 1 for s in sequences):
             job.guess_blocks = len(self._sequences) - len(beams)
             yield from self._run([node for node in nodes if not node.answer], is_draft=False)
             return
@@ -63,7 +69,7 @@ class Lookahead:
         job.guess_blocks = self._most_ahead
         recalled = {node: self._recall.find(node) for node in met if not node.answer}
         guesses = job.drafting.choose([matched for matched, _ in recalled.values()], levels - 1)
-        guessed: list[Node] = []
+        self._has_chosen, guessed = True, list[Node]()
         for _ in range(guesses.depth):
             guessed += (unknown := [node for node in met if not (node.answer or node.guess)])
             yield from self._guess(unknown, guesses)
@@ -71,7 +77,9 @@ class Lookahead:
         # A draft's keys and values are no use to the real model.
         self._keep([node for node in met if node.answer or not node.parent])
         yield from self._run([node for node in met if not node.answer], is_draft=False)
-        self._learn(recalled, guessed if guesses.from_model else [])
+        for node, (matched, guess) in recalled.items():
+            if guess and node.answer:
+                job.drafting.record_text(matched, guess.ids[:1] == node.answer.ids[:1])
         for node in guessed:
             node.guess = None
 
@@ -114,15 +122,3 @@ class Lookahead:
             self._job.drop(self._sequences.pop(node))
             if node.answer:  # it would have to run again, before any text after it could
                 node.answer, node.children = None, {}
-
-    def _learn(
-        self, recalled: dict[Node, tuple[int, Candidates | None]], drafted: list[Node]
-    ) -> None:
-        """A guess counts as a hit if it has the likeliest token right."""
-        drafting = self._job.drafting
-        for node, (matched, guess) in recalled.items():
-            if guess and node.answer:
-                drafting.record_text(matched, guess.ids[:1] == node.answer.ids[:1])
-        for node in drafted:
-            if node.guess and node.answer:
-                drafting.record_model(node.guess.ids[:1] == node.answer.ids[:1])

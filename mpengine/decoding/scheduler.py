@@ -86,11 +86,12 @@ class Scheduler:
             run.outcomes[index] = _joined(run.outcomes[index], outcome)
         for run in active:
             job = run.job
-            job.may_guess = self._speculates and len(self) == 1 and job.width == job.guess_width
-            if job.may_guess:
-                job.drafting.observe(plan, time.perf_counter() - start)
+            is_timed = self._speculates and len(self) == 1 and job.width == job.guess_width
+            job.may_guess = is_timed and not job.drafting.is_hopeless
             if run.is_answered:
                 run.resume()
+            if is_timed:  # on a small model, the job's own work counts too
+                job.drafting.observe(plan, time.perf_counter() - start)
         return bool(active)
 
     def _retire(self) -> None:

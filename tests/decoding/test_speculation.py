@@ -26,7 +26,7 @@ BEAM_OPTIONS = [
     {"num_beams": 3, "no_repeat_ngram_size": 3},
     {"num_beams": 5, "ignore_eos": False, "stop": ["春", "山水"], "length_penalty": 2},
     {"num_beams": 3, "form": Form(line_lengths=[5, 3], ban_words=["春风"])},
-    {"num_beams": 40, "max_new_tokens": 40},  # more rows than a step takes
+    {"num_beams": 16, "max_new_tokens": 40},
 ]
 
 
@@ -38,6 +38,7 @@ def small_models_get_a_draft(monkeypatch):
 @pytest.fixture
 def random_guesses(monkeypatch):
     rng = random.Random(0)
+    monkeypatch.setattr(Drafting, "is_hopeless", False)
     monkeypatch.setattr(
         Drafting,
         "choose",
@@ -103,6 +104,10 @@ def test_guessing_beams_share_a_small_cache_with_jobs_that_come_and_go(
         assert engine.cache_blocks_used == 0
 
 
+def plan_of(rows, is_draft=False):
+    return Plan([Segment([0], 0, [], [Query()], False)] * rows, is_draft)
+
+
 def test_a_lookup_continues_the_longest_match():
     assert look_up([1, 2, 3, 4, 9, 3, 5, 2, 3]) == Lookup(2, [4, 9, 3, 5, 2])
     assert look_up([7, 8, 7, 8]) == Lookup(2, [7, 8, 7, 8, 7])
@@ -124,15 +129,40 @@ def test_drafting_turns_itself_off_where_it_loses(
 ):
     drafting, rng, used = Drafting(width, has_draft_model=True), random.Random(0), []
 
-    def step(rows, seconds, is_draft=False):
-        segment = Segment([0] * rows, 0, [], [Query()] * rows, False)
-        drafting.observe(Plan([segment] * width, is_draft), seconds)
-
     for _ in range(2000):
         used.append(count := drafting.choose([0] * width, 5).depth)
         if count:
-            step(1, draft_seconds, is_draft=True)
+            drafting.observe(plan_of(width, is_draft=True), draft_seconds)
             drafting.record_model(rng.random() < hit_rate)
-        step(count + 1, 1 + count * row_seconds)
+        drafting.observe(plan_of((count + 1) * width), 1 + count * row_seconds)
     share = sum(map(bool, used[1000:])) / 1000
     assert share > 0.9 if wins else share < 0.1
+
+
+@pytest.mark.parametrize("from_model", [False, True])
+@pytest.mark.parametrize("gains", [False, True])
+def test_beams_stop_guessing_if_right_tokens_gain_no_levels(from_model, gains):
+    drafting, used = Drafting(4, from_model), []
+    for _ in range(1000):
+        depth, is_draft = drafting.choose([0 if from_model else 6] * 4, 5)
+        for _ in range(depth * is_draft):
+            drafting.observe(plan_of(4, is_draft=True), 0.3)
+        drafting.observe(plan_of(4 * (depth + 1)), 1 + 0.3 * depth)
+        drafting.record_text(6, hit=True)
+        drafting.record_gain(depth * gains)
+        used.append(depth > 0)
+    share = sum(used[500:]) / 500
+    assert share > 0.9 if gains else share < 0.25
+
+
+def test_steps_bound_by_arithmetic_end_the_search_for_guesses_until_timed_again():
+    drafting = Drafting(4, has_draft_model=False)
+    for rows in (4, 8) * 3:
+        assert not drafting.is_hopeless
+        drafting.observe(plan_of(rows), rows)
+    verdicts = []
+    for _ in range(300):
+        verdicts.append(drafting.is_hopeless)
+        drafting.observe(plan_of(4), 4)
+    assert all(verdicts[:200])
+    assert not verdicts[-1]
