@@ -4,9 +4,10 @@ import numpy as np
 from numpy import float32, int32
 from numpy.typing import NDArray
 
-from mpengine.kernels.cpu.formats import INT4, OFFSET, PANEL
+from mpengine.kernels.cpu import vector as v
+from mpengine.kernels.cpu.formats import DEPTH, INT4, LANES, OFFSET, PANEL, TURN
 from mpengine.kernels.cpu.intrinsics import at, larger, pointer_to
-from mpengine.kernels.cpu.jit import Bytes, compiled, helper
+from mpengine.kernels.cpu.jit import Bytes, Floats, compiled, helper
 
 # With 16 levels it can pay to clip the largest weight, or to leave a level unused.
 _INT4_REACHES = tuple(map(float32, (8, 7, 7.5, 8.5, 9)))
@@ -20,6 +21,23 @@ def _code(weight: float32, inverse_scale: float32, offset: float32) -> float32:
 @helper
 def _inverse(value: float32) -> float32:
     return float32(1) / value if value != 0 else float32(0)
+
+
+@helper
+def _turn_back(weights: Floats, balance: NDArray[float32]) -> None:
+    """Undo, in a panel [inputs, PANEL], what `prepare` does to the inputs."""
+    for k in range(len(balance)):
+        for i in range(k * PANEL, (k + 1) * PANEL, LANES):
+            v.store(weights, i, v.load(weights, i) * (float32(1 / TURN) / balance[k]))
+    for first in range(0, len(balance) * PANEL, TURN * PANEL):
+        distance = PANEL
+        while distance < TURN * PANEL:
+            for low in range(first, first + TURN * PANEL, 2 * distance):
+                for i in range(low, low + distance, LANES):
+                    a, b = v.load(weights, i), v.load(weights, i + distance)
+                    v.store(weights, i, a + b)
+                    v.store(weights, i + distance, a - b)
+            distance *= 2
 
 
 @helper
@@ -79,12 +97,17 @@ def _write_step(
 
 @compiled
 def quantize_weights(
-    panels: NDArray[float32], format: int, out: NDArray[np.uint8], units: NDArray[float32]
+    panels: NDArray[float32],
+    balance: NDArray[float32],
+    format: int,
+    out: NDArray[np.uint8],
+    units: NDArray[float32],
 ) -> None:
-    """From [panels, steps, depth, PANEL], to zeroed steps and each column's scale."""
-    scales, spare = np.empty((panels.shape[1], PANEL), float32), np.empty((5, PANEL), float32)
+    """Overwrites [panels, inputs, PANEL], and fills zeroed steps and each column's scale."""
+    scales, spare = np.empty((out.shape[1], PANEL), float32), np.empty((5, PANEL), float32)
     for panel in range(len(panels)):
-        groups, unit = panels[panel], units[panel]
+        _turn_back(pointer_to(panels[panel].ctypes.data, float32), balance)
+        groups, unit = panels[panel].reshape(-1, DEPTH[format], PANEL), units[panel]
         for index in range(len(groups)):
             _fit_scales(groups[index], format, scales[index], spare)
             for c in range(PANEL):

@@ -24,9 +24,6 @@ from mpengine.kernels.interface import Norm
 
 DTYPES = {FP32: torch.float32, FP16: torch.float16, BF16: torch.bfloat16}
 _CHUNK_WEIGHTS = 1 << 19  # rearranged at a time, so that temporaries stay in the cache
-_UNTURN = torch.tensor(
-    [[(-1) ** (i & j).bit_count() / TURN for i in range(TURN)] for j in range(TURN)]
-)
 
 
 class Panels(NamedTuple):
@@ -97,10 +94,10 @@ def pack(
             part = part.unflatten(2, (steps, depth)).transpose(1, 2)
             target.view(DTYPES[format]).unflatten(2, (PANEL, depth)).copy_(part)
         else:
-            blocks = torch.empty(len(target), steps * depth, PANEL).copy_(part.transpose(1, 2))
-            turned = (_UNTURN / balance.view(-1, 1, TURN)) @ blocks.unflatten(1, (-1, TURN))
-            groups = turned.view(-1, steps, depth, PANEL).numpy()
-            quantize_weights(groups, format, target.numpy(), scales[first:].numpy())
+            groups = torch.empty(len(target), steps * depth, PANEL).copy_(part.transpose(1, 2))
+            quantize_weights(
+                groups.numpy(), balance.numpy(), format, target.numpy(), scales[first:].numpy()
+            )
     padded_bias = arena.zeros(panels * PANEL)
     if bias is not None:
         padded_bias[:outputs] = bias
