@@ -1,7 +1,5 @@
 """The product with a packed weight, fused with its bias, activation and residual."""
 
-from numpy import float32
-
 from mpengine.kernels.cpu import vector as v
 from mpengine.kernels.cpu.elementary import activate
 from mpengine.kernels.cpu.formats import (
@@ -16,7 +14,7 @@ from mpengine.kernels.cpu.formats import (
     TILE_ROWS,
 )
 from mpengine.kernels.cpu.intrinsics import at
-from mpengine.kernels.cpu.jit import Bytes, Floats, Kernel
+from mpengine.kernels.cpu.jit import Bytes, Floats, Kernel, helper
 from mpengine.kernels.cpu.prepare import round_to_bfloats
 from mpengine.kernels.cpu.rowwise import fetch_rows, padded
 from mpengine.kernels.cpu.tile import ONE_PASS_ROWS, STREAMING, panel_tile
@@ -24,6 +22,21 @@ from mpengine.kernels.cpu.tile import ONE_PASS_ROWS, STREAMING, panel_tile
 _STREAM_AHEAD = 8192  # bytes between the prefetch and the load, when weights are read once
 _KEPT_BYTES = (KEPT_CHANNELS + 1) * 2 * PANEL
 _CHUNK_BYTES = 34000  # weights that stay in the L1 cache while several tiles use them
+
+
+@helper
+def _finish_row(
+    sums: Floats, is_integer: bool, row_scale: Floats, scales: Floats, has_bias: bool, bias: Floats,
+    activation: int, has_residual: int, residual: Floats,
+) -> None:  # fmt: skip
+    """A panel's width of it. Float sums have started from their bias."""
+    for i in range(0, PANEL, LANES):
+        y = v.load(sums, i)
+        if is_integer:
+            y = y * (v.load(scales, i) * row_scale[0])
+            y = y + v.load(bias, i) if has_bias else y
+        y = activate(activation, y)
+        v.store(sums, i, y + v.load(residual, i) if has_residual else y)
 
 
 def linear(format: int, is_screen: bool = False) -> Kernel:
@@ -44,6 +57,7 @@ def linear(format: int, is_screen: bool = False) -> Kernel:
         x_stride = padded(steps * step_words + is_integer)
         out_stride, rounded_stride = PANEL if width else panels * PANEL, padded((width + 1) // 2)
         x = at(x, task * copy_rows * x_stride)  # each task may have a copy of its own
+        row_scales = at(x, steps * step_words)
         tiles = (rows + TILE_ROWS - 1) // TILE_ROWS
         tile_width = PANEL + STREAMING * (tiles == 1)
         if tiles > 1:  # with few, the next chunk arrives so soon that both must fit
@@ -52,10 +66,8 @@ def linear(format: int, is_screen: bool = False) -> Kernel:
             chunk = steps if rows <= ONE_PASS_ROWS else max(1, _STREAM_AHEAD // step_bytes)
         for panel in range(panels * task // tasks, panels * (task + 1) // tasks):
             column = panel * PANEL
-            own, target = (
-                at(out, task * rows * PANEL if width else column),
-                at(rounded, column // 2),
-            )
+            own = at(out, task * rows * PANEL if width else column)
+            target = at(rounded, column // 2)
             fetch_rows(at(scales, column), 0, is_integer, PANEL, False)
             fetch_rows(at(bias, column), 0, is_integer and not is_screen, PANEL, False)
             for first_step in range(0, steps, chunk):
@@ -86,20 +98,12 @@ def linear(format: int, is_screen: bool = False) -> Kernel:
                     )  # fmt: skip
                     if not is_last:
                         continue
-                    for r in range(end - row if is_integer or activation or has_residual else 0):
-                        row_scale = (
-                            x[(row + r) * x_stride + steps * step_words]
-                            if is_integer
-                            else float32(1)
-                        )
-                        for i in range(0, PANEL, LANES):
-                            y = v.load(sums, r * out_stride + i)
-                            if is_integer:
-                                y = y * (v.load(scales, column + i) * row_scale)
-                                y = y if is_screen else y + v.load(bias, column + i)
-                            y = activate(activation, y)
-                            y = y + v.load(added, r * out_stride + i) if has_residual else y
-                            v.store(sums, r * out_stride + i, y)
+                    for r in range(row, end if is_integer or activation or has_residual else 0):
+                        _finish_row(
+                            at(own, r * out_stride), is_integer, at(row_scales, r * x_stride),
+                            at(scales, column), not is_screen, at(bias, column), activation,
+                            has_residual, at(residual, r * out_stride + column),
+                        )  # fmt: skip
                     if is_screen:
                         halves = at(kept, panel * _KEPT_BYTES)
                         panel_tile(

@@ -15,10 +15,9 @@ from mpengine.kernels.cpu.formats import (
     KEPT_CHANNELS,
     PANEL,
     STEP_BYTES,
-    TURN,
     steps_for,
 )
-from mpengine.kernels.cpu.memory import Arena, round_up
+from mpengine.kernels.cpu.memory import Arena
 from mpengine.kernels.cpu.quantize import quantize_weights
 from mpengine.kernels.interface import Norm
 
@@ -74,10 +73,7 @@ def pack(
     (outputs, inputs), depth = weight.shape, DEPTH[format]
     panels, steps = -(-outputs // PANEL), steps_for(format, inputs)
     packed = arena.zeros(panels, steps, STEP_BYTES[format], dtype=torch.uint8)
-    scales, balance = (
-        arena.zeros(panels, PANEL),
-        arena.zeros(round_up(steps * depth, TURN)).fill_(1),
-    )
+    scales, balance = arena.zeros(panels, PANEL), arena.zeros(steps * depth).fill_(1)
     if power is not None and power.any():
         balance[:inputs] = (power / power.mean() + 1) ** -0.5
     chunk = max(1, _CHUNK_WEIGHTS // (inputs * PANEL))
