@@ -64,6 +64,8 @@ def linear(format: int, is_screen: bool = False) -> Kernel:
             chunk = _CHUNK_BYTES // (2 if tiles <= 4 else 1) // step_bytes
         else:  # narrow registers take several passes, which must not each stride through memory
             chunk = steps if rows <= ONE_PASS_ROWS else max(1, _STREAM_AHEAD // step_bytes)
+        chunks = (steps + chunk - 1) // chunk
+        chunk = (steps + chunks - 1) // chunks  # even, so that memory works at one pace
         for panel in range(panels * task // tasks, panels * (task + 1) // tasks):
             column = panel * PANEL
             own = at(out, task * rows * PANEL if width else column)
@@ -75,7 +77,7 @@ def linear(format: int, is_screen: bool = False) -> Kernel:
                 count, end = min(chunk, steps - first_step), 0
                 # Each tile fetches its share of the next chunk, so that memory is never idle.
                 share = step_bytes // tiles
-                ahead = at(w, _STREAM_AHEAD if tiles == 1 else count * step_bytes)
+                ahead = at(w, _STREAM_AHEAD if tiles == 1 else chunk * step_bytes)
                 for tile in range(tiles):
                     row, end = end, rows * (tile + 1) // tiles
                     sums, added = at(own, row * out_stride), at(residual, row * out_stride + column)
