@@ -6,8 +6,8 @@ from tests.support import ROOT, run
 PACKAGE = ROOT / "mpengine"
 # Each may import only those after it. docs/architecture.md shows the same order.
 LAYERS = [
-    "cli", "server", "inspection", "engine", "preparation", "runtime", "lyrics", "decoding", "text",
-    "checkpoint", "model", "mpu", "options", "kernels", "errors",
+    "cli", "server", "inspection", "engine", "preparation", "training", "runtime", "lyrics",
+    "decoding", "text", "checkpoint", "model", "mpu", "options", "kernels", "errors",
 ]  # fmt: skip
 
 

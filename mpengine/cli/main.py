@@ -15,6 +15,9 @@ from mpengine.runtime.startup import launcher_world
 # Each command is a module of this package, with a function `run(arguments) -> exit status`.
 COMMANDS = {
     "generate": "continue a prompt, a batch file, or what you type",
+    "train": "teach a model a folder of songs",
+    "check": "mark the tones and rhymes of a poem against its tune",
+    "tunes": "list the tunes, or show the pattern of one",
     "serve": "answer OpenAI-style requests, and show a page for writing lyrics",
     "score": "print the perplexity of a text",
 }

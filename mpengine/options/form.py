@@ -3,7 +3,7 @@
 import re
 import unicodedata
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Annotated, Any, Generic, TypeAlias, TypeVar
+from typing import TYPE_CHECKING, Annotated, Any, Generic, Literal, TypeAlias, TypeVar
 
 from pydantic import BeforeValidator, Field
 
@@ -12,6 +12,7 @@ from mpengine.options.base import COMPOSED, Options, Typed, option
 MOST_FORM_LINES = 1000
 MOST_LINE_CHARACTERS = 200
 MOST_SONG_CHARACTERS = 100_000
+MOST_MELODY_CHARACTERS = 8_000_000  # MusicXML as text, and anything else in base64
 _MOST_WORD_CHARACTERS = 50
 
 _LIST_SEPARATOR = re.compile(r"[\s,，、;；/]+")
@@ -71,6 +72,24 @@ Scheme = Annotated[str, BeforeValidator(_parse_scheme)]
 class Form(Options):
     """The lyric form. A line is one phrase, and its length counts Han characters."""
 
+    theme: Typed | None = option(None, "what it is about, such as 故乡", max_length=200)
+    tune: Typed | None = option(None, "a 词牌, or 五绝, 七绝, 五律 or 七律", max_length=50)
+    couplet: Typed | None = option(None, "a first line, to write the second for", max_length=400)
+    tones: Typed | None = option(
+        None, "a pattern such as 中仄平平仄，or 0243 in Cantonese", max_length=MOST_SONG_CHARACTERS
+    )
+    structure: Typed | None = option(None, "a usual shape of a pop song, by name", max_length=50)
+    melody: str | None = option(
+        None, "a MIDI or MusicXML file whose notes the words fit", max_length=MOST_MELODY_CHARACTERS
+    )
+    language: Literal["mandarin", "cantonese"] = option("mandarin", "for rhymes and a melody")
+    script: Literal["simplified", "traditional"] | None = option(
+        None, "of the output (default: the input's)"
+    )
+    rhyme_book: Typed | None = option(
+        None, "十三辙, 平水韵, 词林正韵 or 中华新韵 (default: the form's own)", max_length=50
+    )
+    rhyme_depth: int = option(1, "syllables that rhyme at the end of a line", ge=1, le=2)
     line_lengths: Lengths = option((), "such as 7,7,5,5", max_length=MOST_FORM_LINES)
     rhyme_scheme: Scheme | None = option(None, "such as AABA; x is a free line")
     rhyme: Typed | None = option(
