@@ -15,6 +15,7 @@ from mpengine.errors import InputError
 CONFIG = "config.json"
 GENERATION_CONFIG = "generation_config.json"
 ADAPTER_CONFIG = "adapter_config.json"
+LAYOUT_FILE = "mpengine_layout.json"
 # In order of preference. An index names the shards that hold the tensors.
 MODEL_WEIGHTS = (
     "model.safetensors",

@@ -18,6 +18,7 @@ from mpengine.checkpoint.files import (
 )
 from mpengine.checkpoint.generation import has_chat_template, read_end_ids, read_generation
 from mpengine.checkpoint.jsonfile import Settings
+from mpengine.checkpoint.layout import read_layout
 from mpengine.checkpoint.tensors import (
     Arrangement,
     Tensors,
@@ -65,6 +66,7 @@ def open_folder(folder: Path, adapter: Adapter | None = None) -> Checkpoint:
         weights=weights,
         end_ids=end_ids,
         generation=read_generation(settings, generation, config, end_ids, is_chat),
+        layout=read_layout(own_folder, folder),
     )
 
 

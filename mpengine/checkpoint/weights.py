@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
+from mpengine.checkpoint.layout import DataLayout
 from mpengine.checkpoint.lora import LoraUpdate
 from mpengine.checkpoint.tensors import Arrangement, StoredTensor
 from mpengine.errors import InputError
@@ -93,6 +94,7 @@ class Checkpoint:
     weights: dict[str, Weight]
     end_ids: list[int] = field(default_factory=list)  # as the configs claim
     generation: GenerationSettings = field(default_factory=lambda: GenerationSettings({}, []))
+    layout: DataLayout | None = None  # if `train` made the model
     pinned_options: dict[str, str] = field(default_factory=dict)  # see `pin`
 
     def __post_init__(self) -> None:

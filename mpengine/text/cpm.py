@@ -1,7 +1,5 @@
 """CPM's tokenizer: jieba's words through SentencePiece."""
 
-import logging
-import warnings
 from collections.abc import Collection
 
 from sentencepiece import SentencePieceProcessor
@@ -9,11 +7,7 @@ from sentencepiece import SentencePieceProcessor
 from mpengine.text.pieces import SentencePieceTokenizer
 from mpengine.text.settings import TokenizerSettings
 from mpengine.text.tokenizer import ESCAPE, Encoded
-
-with warnings.catch_warnings(action="ignore"):  # about jieba's old regular expressions
-    import jieba
-
-jieba.setLogLevel(logging.WARNING)
+from mpengine.text.words import cut_words
 
 _END_TOKEN = "<eod>"
 _RESERVED_TOKENS = ("<unk>", "<s>", "</s>", "<sep>", "<pad>", "<mask>")
@@ -34,7 +28,6 @@ class CpmTokenizer(SentencePieceTokenizer):
         config_end_ids: Collection[int],
     ) -> None:
         super().__init__(model, settings, [_END_TOKEN, *_RESERVED_TOKENS])
-        self._segmenter = jieba.Tokenizer()  # our own: words added to jieba's would change the ids
         self.start_ids = []
         self.line_id = self.find(_END_TOKEN)
         # transformers names </s> as CPM's end, which the model never writes. So a declared end
@@ -47,7 +40,7 @@ class CpmTokenizer(SentencePieceTokenizer):
         )
 
     def _encode_plain(self, text: str, opens_text: bool) -> Encoded:
-        words = [word.translate(_TO_STAND_INS) for word in self._segmenter.cut(text)]
+        words = [word.translate(_TO_STAND_INS) for word in cut_words(text)]
         pieces = self._model.encode(" ".join(words), out_type=str)
         newline = self._model.id_to_piece(_NEWLINE_ID)
         return self._look_up([newline if piece == _NEWLINE else piece for piece in pieces])

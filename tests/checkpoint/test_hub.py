@@ -7,6 +7,7 @@ from huggingface_hub import constants, hf_api, scan_cache_dir, snapshot_download
 
 from mpengine import InputError
 from mpengine.checkpoint import open_checkpoint
+from mpengine.checkpoint.layout import DataLayout, write_layout
 from mpengine.checkpoint.locate import locate_tokenizer
 from mpengine.options import EngineOptions
 from tests.checkpoint.mock_hub import MockHub
@@ -47,6 +48,7 @@ def versions(tmp_path_factory):
         folders.append(save(family_model("gpt2", seed), folder, max_shard_size="150KB"))
         for name in (*EXTRA_FILES, "pytorch_model.bin", "model.fp16.safetensors"):
             (folder / name).write_text("{}")
+        write_layout(folder, DataLayout())
     return folders
 
 

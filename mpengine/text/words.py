@@ -1,0 +1,17 @@
+"""Chinese text cut into words by jieba, which takes a second to start. Import this where needed."""
+
+import logging
+import warnings
+
+with warnings.catch_warnings(action="ignore"):  # about jieba's old regular expressions
+    import jieba
+
+jieba.setLogLevel(logging.WARNING)
+
+# Our own, since words that a program adds to jieba's would change CPM's token ids.
+_SEGMENTER = jieba.Tokenizer()
+
+
+def cut_words(text: str) -> list[str]:
+    """The words, marks and spaces that make up the text. The first call loads the dictionary."""
+    return list(_SEGMENTER.cut(text))
