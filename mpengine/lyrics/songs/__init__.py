@@ -1,41 +1,30 @@
-"""Reading songs as players, lyric sites and people save them.
+"""Songs: reading their files, asking for their shapes, and writing the results as files.
 
-`read_song` works in passes over the rows of a file. `timing` takes the tags off and puts the rows
-in the order sung, `unsung` and `title` mark those that are not sung, and `structure` gathers the
-rest into stanzas, with their `singers`. `labels` knows the words that they all look for, and
-`syllables` counts a line.
+`reading` turns a file into a `Song`. `patterns` gives the pattern of a song to imitate, a preset or
+a melody, and `template` writes out a template's choruses.
 """
 
 from mpengine.lyrics.characters import BLANK, han_only
-from mpengine.lyrics.songs.singers import Singers
+from mpengine.lyrics.songs.patterns import has_sung_tones, song_patterns
+from mpengine.lyrics.songs.presets import STRUCTURES
+from mpengine.lyrics.songs.reading import read_song
 from mpengine.lyrics.songs.song import Line, Song
-from mpengine.lyrics.songs.structure import gather_stanzas
-from mpengine.lyrics.songs.timing import read_rows
-from mpengine.lyrics.songs.unsung import mark_unsung
+from mpengine.lyrics.songs.template import expand_template, is_heading_row
 
-__all__ = ["BLANK", "Line", "Song", "clean_template", "han_only", "read_song"]
-
-
-def read_song(text: str) -> Song:
-    """From LRC, word-timed lyrics, subtitles or plain text."""
-    tags, rows = read_rows(text)
-    title, credits = mark_unsung(rows, tags)
-    stanzas = gather_stanzas(rows, Singers(rows, tags), len(text))
-    return Song(
-        title=title,
-        credits=credits,
-        stanzas=stanzas,
-        tags=tags,
-        passed_over=tuple((row.unsung, row.text) for row in rows if row.unsung),
-    )
+__all__ = [
+    "BLANK",
+    "STRUCTURES",
+    "Line",
+    "Song",
+    "clean_template",
+    "expand_template",
+    "han_only",
+    "has_sung_tones",
+    "is_heading_row",
+    "read_song",
+    "song_patterns",
+]
 
 
 def clean_template(text: str) -> str:
-    """A template without what a player's file adds: tags, and timed rows that are not sung.
-
-    Rows without a time were typed for the output, so they all stay.
-    """
-    tags, rows = read_rows(text)
-    mark_unsung(rows, tags)
-    kept = (row for row in rows if not row.unsung or row.start is None or BLANK in row.text)
-    return "\n".join(row.text for row in kept).strip("\n")
+    return expand_template(text).text

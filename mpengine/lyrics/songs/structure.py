@@ -89,7 +89,7 @@ class _StanzaReader:
         text, times = _split_count(text)
         if text.startswith(_SIGNS) and text[0] != self._open_sign:
             self._open_sign = text[0]
-            self._passages[_passage_key(text[0])] = []
+            self._passages[passage_key(text[0])] = []
             text = text[1:]
         self._read_lyric(" ".join(text.strip(REPEAT_SIGNS).split()), times, row)
         if text.endswith(_SIGNS):
@@ -130,7 +130,7 @@ class _StanzaReader:
     def _add(self, line: Line) -> None:
         self._section.lines.append(line)
         if self._open_sign:
-            self._passages[_passage_key(self._open_sign)].append(line)
+            self._passages[passage_key(self._open_sign)].append(line)
 
     def _repeat(self, lines: list[Line], times: int) -> None:
         """The copies have no times, since the file gives none for them."""
@@ -147,8 +147,10 @@ class _StanzaReader:
         section = self._section
         self._open_sign = None
         if section.heading and section.lines:
-            self._passages[_passage_key(section.heading)] = section.lines.copy()
-        self._repeat(section.lines, section.times - 1)
+            self._passages[passage_key(section.heading)] = section.lines.copy()
+            self._repeat(section.lines, section.times - 1)
+        elif section.heading:  # with no lines of its own, it is sung as it was before
+            self._repeat(self._passages.get(passage_key(section.heading), []), section.times)
         if section.heading or section.lines:
             self._stanzas.append(Stanza(section.heading, tuple(section.lines)))
         self._section = _Section()
@@ -159,12 +161,10 @@ class _StanzaReader:
         if heading is None or self._singers.split(text)[0]:
             return text
         self._close_section()
-        if not any(map(str.isalnum, _split_count(rest)[0])):
-            heading = f"{heading} {rest}".strip()  # the rest is a count, as in [副歌] ×2
-            rest = ""
-        name, times = _split_count(heading)
+        alone = heading_of_row(text)
+        name, times = alone or _split_count(heading)
         self._section = _Section(name, times=times)
-        return rest
+        return "" if alone else rest
 
     def _read_repeat_request(self, text: str, row: Row) -> bool:
         """Sings again what a row such as （重复＊）, Repeat *# or 重复副歌 asks for."""
@@ -173,7 +173,7 @@ class _StanzaReader:
         if request:
             wanted = labels.unbracket(request["before"] + request["after"])
             times = _times_in(request) or 1
-        elif inner in _SIGNS and _passage_key(inner) in self._passages and not self._open_sign:
+        elif inner in _SIGNS and passage_key(inner) in self._passages and not self._open_sign:
             wanted = inner  # a sign alone asks for its passage again
             times = 1
         else:
@@ -184,7 +184,7 @@ class _StanzaReader:
 
         self.break_stanza()
         for name in [wanted] if is_heading else re.findall(_SIGN, wanted):
-            lines = self._passages.get(_passage_key(name))
+            lines = self._passages.get(passage_key(name))
             if not lines:
                 row.unsung = "note"
                 continue
@@ -193,6 +193,14 @@ class _StanzaReader:
             self._stanzas.append(Stanza(self._section.heading, tuple(self._section.lines)))
             self._section = _Section()
         return True
+
+
+def heading_of_row(text: str) -> tuple[str, int] | None:
+    """If the row is only a heading, its name and how often it is sung, as in [副歌] ×2."""
+    heading, rest = _split_heading(text)
+    if heading is None or any(map(str.isalnum, _split_count(rest)[0])):
+        return None
+    return _split_count(f"{heading} {rest}".strip())
 
 
 def _split_heading(text: str) -> tuple[str | None, str]:
@@ -221,7 +229,7 @@ def _times_in(match: re.Match[str]) -> int | None:
     return (_NUMBER_WORDS.get(number) or int(number)) if number else None
 
 
-def _passage_key(name: str) -> str:
+def passage_key(name: str) -> str:
     """People mix ＊ with *, and Chorus with CHORUS."""
     return name.translate(str.maketrans("＊＃＠", "*#@", " ")).lower()
 
