@@ -1,6 +1,6 @@
 """What a tune, a couplet, a song or a melody asks of the words, before any model is known."""
 
-from collections.abc import Hashable, Mapping
+from collections.abc import Callable, Hashable, Mapping
 from typing import NamedTuple, Protocol
 
 
@@ -50,6 +50,10 @@ class PhrasePattern(NamedTuple):
     echoes: tuple[Echo, ...] = ()
     # The classes of the rhyme book that its last character may be in. Empty for any.
     rhyme_classes: frozenset[str] = frozenset()
+    # What masks cannot ask for: the nats to take off a candidate with this Han text.
+    cost: Callable[[str], float] | None = None
+    # The phrase whose parts of speech it should match: its text, or its index in the pattern.
+    parallel_to: str | int | None = None
 
 
 class Pattern(NamedTuple):

@@ -1,5 +1,6 @@
 """The options of a lyric form."""
 
+import base64
 import re
 import unicodedata
 from collections.abc import Sequence
@@ -13,6 +14,8 @@ MOST_FORM_LINES = 1000
 MOST_LINE_CHARACTERS = 200
 MOST_SONG_CHARACTERS = 100_000
 MOST_MELODY_CHARACTERS = 8_000_000  # MusicXML as text, and anything else in base64
+MOST_AVOIDED_CHARACTERS = 50_000_000
+SONG_BREAK = "\f"  # between the songs of avoid_copying
 _MOST_WORD_CHARACTERS = 50
 
 _LIST_SEPARATOR = re.compile(r"[\s,，、;；/]+")
@@ -47,6 +50,19 @@ def _parse_scheme(value: Any) -> str:
     return letters.upper().replace("X", "x")
 
 
+def _parse_melody(value: Any) -> Any:
+    return base64.b64encode(value).decode() if isinstance(value, bytes) else value
+
+
+def _parse_songs(value: Any) -> Any:
+    """One string, which `replace` passes on as it is, so that its hash is computed once."""
+    if isinstance(value, list | tuple) and all(isinstance(song, str) for song in value):
+        value = SONG_BREAK.join(value)
+    if isinstance(value, str) and len(value) > MOST_AVOIDED_CHARACTERS:
+        raise ValueError(f"avoid_copying may have {MOST_AVOIDED_CHARACTERS:,} characters")
+    return value
+
+
 if TYPE_CHECKING:
     Given = TypeVar("Given")
     Stored = TypeVar("Stored")
@@ -60,11 +76,16 @@ if TYPE_CHECKING:
 
     Lengths: TypeAlias = Parsed[Sequence[int] | int | str | None, tuple[int, ...]]
     Words: TypeAlias = Parsed[Sequence[str] | str | None, tuple[str, ...]]
+    Melody: TypeAlias = Parsed[bytes | str | None, str | None]
+    Songs: TypeAlias = Parsed[Sequence[str] | str | None, str | None]
 else:
     Length = Annotated[int, Field(ge=1, le=MOST_LINE_CHARACTERS)]
     Lengths = Annotated[tuple[Length, ...], BeforeValidator(_parse_lengths)]
     Word = Annotated[str, Field(max_length=_MOST_WORD_CHARACTERS), COMPOSED]
     Words = Annotated[tuple[Word, ...], BeforeValidator(_parse_words)]
+    MelodyText = Annotated[str, Field(max_length=MOST_MELODY_CHARACTERS)]
+    Melody = Annotated[MelodyText | None, BeforeValidator(_parse_melody)]
+    Songs = Annotated[str | None, BeforeValidator(_parse_songs)]
 
 Scheme = Annotated[str, BeforeValidator(_parse_scheme)]
 
@@ -79,8 +100,9 @@ class Form(Options):
         None, "a pattern such as 中仄平平仄，or 0243 in Cantonese", max_length=MOST_SONG_CHARACTERS
     )
     structure: Typed | None = option(None, "a usual shape of a pop song, by name", max_length=50)
-    melody: str | None = option(
-        None, "a MIDI or MusicXML file whose notes the words fit", max_length=MOST_MELODY_CHARACTERS
+    melody: Melody = option(None, "a MIDI or MusicXML file whose notes the words fit")
+    melody_track: Typed | None = option(
+        None, "the track or part to sing, by number or name (default: found)", max_length=100
     )
     language: Literal["mandarin", "cantonese"] = option("mandarin", "for rhymes and a melody")
     script: Literal["simplified", "traditional"] | None = option(
@@ -104,6 +126,9 @@ class Form(Options):
     )
     include_words: Words = option((), "words that must appear", max_length=100)
     ban_words: Words = option((), "words that must not", max_length=2000)
+    avoid_copying: Songs = option(
+        None, "songs never to copy 7 characters in a row from: a file or folder; may be repeated"
+    )
     line_candidates: int = option(8, "lines drawn for each that is kept", ge=1, le=64)
     max_line_repeats: int | None = option(None, "times that a line may come back", ge=0)
 
@@ -117,4 +142,5 @@ class Form(Options):
             self.acrostic,
             self.include_words,
         )
-        return any(shaping) or self.template is not None or self.like is not None
+        texts = (self.tune, self.couplet, self.tones, self.structure, self.melody)
+        return any(shaping) or any(texts) or self.template is not None or self.like is not None
