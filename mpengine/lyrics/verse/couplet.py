@@ -1,0 +1,143 @@
+"""Couplets (对联): what a first line asks of its second."""
+
+import re
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+from mpengine.errors import InputError
+from mpengine.lyrics.cache import build_once
+from mpengine.lyrics.characters import HAN, han_only
+from mpengine.lyrics.pattern import Echo
+from mpengine.lyrics.rhyme import LEVEL, OBLIQUE, RhymeBook
+from mpengine.lyrics.script import to_simplified, variants
+from mpengine.lyrics.verse.metre import FREE, OPPOSITE, PREFERRED, Metre, Phrase
+from mpengine.options import MOST_LINE_CHARACTERS
+
+COUPLET = "对联"
+COUPLET_BOOK = "平水韵"
+LINE_LABEL = re.compile(r"^\s*[上下][联聯]\s*[:：]", re.MULTILINE)
+
+_CLAUSE = re.compile(f"([{HAN}]+)([^{HAN}]*)")
+_NOT_A_BREAK = re.compile("[\"'“”‘’「」『』《》]")
+_FULL_WIDTH = str.maketrans(",;:?!.", "，；：？！。")
+_REGULATED_LENGTHS = (5, 7)
+# jieba's tags by their first letter, in the broad kinds that a couplet matches.
+_KIND_OF_TAG = {
+    **dict.fromkeys("nstjr", "noun"),
+    **dict.fromkeys("abz", "adjective"),
+    **dict.fromkeys("mq", "number"),
+    **dict.fromkeys("dpcuyeo", "particle"),
+    "v": "verb",
+    "f": "direction",
+}
+
+
+class _Tagged(NamedTuple):
+    word_kind: str | None
+    own_kind: str | None  # of the character alone, as classical Chinese mostly uses it
+    ends_word: bool
+
+
+def couplet_metre(first_line: str, book: RhymeBook) -> Metre:
+    line = _NOT_A_BREAK.sub("", LINE_LABEL.sub("", first_line)).strip()
+    clauses = _CLAUSE.findall(line)
+    if not clauses or re.search(r"\w", re.sub(f"[{HAN}]", "", line)):
+        raise InputError(f"the couplet {first_line!r:.60} must be Han characters and punctuation")
+    texts = [text for text, _ in clauses]
+    if max(map(len, texts)) > MOST_LINE_CHARACTERS:
+        raise InputError(f"a couplet's clause may have {MOST_LINE_CHARACTERS} characters")
+
+    phrases = []
+    for index, ((text, mark), echoes) in enumerate(zip(clauses, _repeats(texts), strict=True)):
+        is_last = index == len(clauses) - 1
+        mark = mark.strip().translate(_FULL_WIDTH)[:1]
+        separator = (mark and "。") if is_last else mark or "，"
+        tones = _opposite_tones(text, book, is_last)
+        phrases.append(Phrase(tones, separator, echoes=echoes, parallel_to=text))
+    unused = frozenset("".join(map(variants, "".join(texts))))
+    return Metre(_settle_repeated_tones(phrases), COUPLET_BOOK, (COUPLET,), unused=unused)
+
+
+def _opposite_tones(clause: str, book: RhymeBook, is_last: bool) -> str:
+    """Opposite at each even place and at the end. Free where the first line may have either."""
+    tones = [FREE] * len(clause)
+    for place in {*range(1, len(clause), 2), len(clause) - 1}:
+        char = clause[place]
+        if char in book.usual_tones and char not in book.either_tone:
+            tone = OPPOSITE[book.usual_tones[char]]
+            # Many good couplets keep to the beats of their words, and not to the even places.
+            is_sure = len({reading.tone for reading in book.readings(char)}) == 1
+            is_on_beat = place == len(clause) - 1 or len(clause) in _REGULATED_LENGTHS
+            tones[place] = tone if is_sure and is_on_beat else PREFERRED[tone]
+    if is_last:
+        tones[-1] = LEVEL
+        if len(clause) in _REGULATED_LENGTHS and tones[-2] in (LEVEL, PREFERRED[LEVEL]):
+            tones[-3] = PREFERRED[OBLIQUE]  # or the line would end on three level tones
+    return "".join(tones)
+
+
+def _repeats(clauses: Sequence[str]) -> list[tuple[Echo, ...]]:
+    first_places: dict[str, tuple[int, int]] = {}
+    repeats = []
+    for index, clause in enumerate(clauses):
+        sources = [
+            first_places.setdefault(char, (index, place)) for place, char in enumerate(clause)
+        ]
+        repeats.append(
+            tuple(
+                Echo(place, 1, *source)
+                for place, source in enumerate(sources)
+                if source != (index, place)
+            )
+        )
+    return repeats
+
+
+def _settle_repeated_tones(phrases: Sequence[Phrase]) -> tuple[Phrase, ...]:
+    """A repeated character has one tone, so all of its places take the rule of the last one."""
+    places: dict[tuple[int, int], list[tuple[int, int]]] = {}
+    for index, phrase in enumerate(phrases):
+        for echo in phrase.echoes:
+            source = (echo.source, echo.source_offset)
+            places.setdefault(source, [source]).append((index, echo.offset))
+    tones = [list(phrase.tones) for phrase in phrases]
+    for group in places.values():
+        fixed = [tones[index][place] for index, place in group if tones[index][place] != FREE]
+        for index, place in group:
+            tones[index][place] = fixed[-1] if fixed else FREE
+    return tuple(
+        phrase._replace(tones="".join(own)) for phrase, own in zip(phrases, tones, strict=True)
+    )
+
+
+@build_once
+def _tagger() -> Any:
+    import logging
+
+    import jieba.posseg
+
+    jieba.setLogLevel(logging.WARNING)
+    return jieba.posseg.dt
+
+
+def _tag(line: str) -> list[_Tagged]:
+    tagger = _tagger()
+    tagged = []
+    for word, tag in tagger.cut(to_simplified(line), HMM=False):
+        for place, char in enumerate(han_only(word), 1):
+            own_kind = _KIND_OF_TAG.get(tagger.word_tag_tab.get(char, "x")[0])
+            tagged.append(_Tagged(_KIND_OF_TAG.get(tag[0]), own_kind, place == len(word)))
+    return tagged
+
+
+def parallelism(first: str, second: str) -> float:
+    """From 0 to 1: how well two lines match, place by place, in parts of speech and word breaks.
+
+    Either may be only the start of a line. The first call loads jieba's dictionary.
+    """
+    matches = [
+        one is not None and one == other
+        for places in zip(_tag(LINE_LABEL.sub("", first)), _tag(second), strict=False)
+        for one, other in zip(*places, strict=True)
+    ]
+    return sum(matches) / len(matches) if matches else 0.0
