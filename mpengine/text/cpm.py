@@ -39,7 +39,7 @@ class CpmTokenizer(SentencePieceTokenizer):
             self._placeholder_ids().union(self._find_all(_RESERVED_TOKENS))
         )
 
-    def _encode_plain(self, text: str, opens_text: bool) -> Encoded:
+    def _encode_plain(self, text: str, has_prefix: bool) -> Encoded:
         words = [word.translate(_TO_STAND_INS) for word in cut_words(text)]
         pieces = self._model.encode(" ".join(words), out_type=str)
         newline = self._model.id_to_piece(_NEWLINE_ID)

@@ -1,8 +1,11 @@
 """Vocabularies that the `tokenizers` library encodes: byte pairs, characters and whole words."""
 
+import json
 import re
 from collections.abc import Collection
 from contextlib import suppress
+from functools import cached_property
+from typing import Any
 
 import tokenizers
 from tokenizers import AddedToken, normalizers
@@ -15,6 +18,8 @@ USUAL_END_TOKENS = ("<|endoftext|>", "</s>", "[SEP]")
 _FALLBACK_BYTE = re.compile("<0x([0-9A-F]{2})>")
 # Han, kana and their punctuation, which are written without spaces.
 _UNSPACED = re.compile("[\u2e80-\u9fff\uf900-\ufaff\uff00-\uffef\U00020000-\U0003ffff]")
+# The settings with which the Metaspace and ByteLevel steps put nothing before a text.
+_NO_PREFIX = {"prepend_scheme": "never", "add_prefix_space": False}
 
 # A byte-level vocabulary names printable bytes as Latin-1 does, and the others from U+0100 up.
 _PRINTABLE_BYTES = {*range(0x21, 0x7F), *range(0xA1, 0xAD), *range(0xAE, 0x100)}
@@ -80,9 +85,22 @@ class LibraryTokenizer(Tokenizer):
     def find(self, token: str) -> int | None:
         return self._library.token_to_id(token)
 
-    def _encode(self, text: str) -> Encoded:
+    @cached_property
+    def _library_without_prefix(self) -> tokenizers.Tokenizer:
+        """The pipeline that puts no space before a text. It is a copy only if it has to be."""
+        steps = [self._library.normalizer, self._library.pre_tokenizer]
+        described = [json.loads(step.__getstate__()) for step in steps if step]
+        if _without_prefix(described) == described:
+            return self._library
+        whole = json.loads(self._library.to_str())
+        for key in ("normalizer", "pre_tokenizer"):
+            whole[key] = _without_prefix(whole[key])
+        return tokenizers.Tokenizer.from_str(json.dumps(whole))
+
+    def _encode(self, text: str, follows_text: bool = False) -> Encoded:
+        library = self._library_without_prefix if follows_text else self._library
         try:
-            encoding = self._library.encode(text, add_special_tokens=False)
+            encoding = library.encode(text, add_special_tokens=False)
         except Exception as error:  # the bare class, if there is no unknown token to fall back on
             raise InputError(f"the vocabulary cannot spell {text!r:.60}: {error}") from None
         ids = encoding.ids
@@ -123,6 +141,17 @@ class LibraryTokenizer(Tokenizer):
             return b""
         neighbours = self._name(previous)[-1:] + self._name(token)[:1]
         return b"" if _UNSPACED.search(neighbours) else b" "
+
+
+def _without_prefix(steps: Any) -> Any:
+    """Steps of a pipeline, as tokenizer.json describes them, with none putting a space first."""
+    if isinstance(steps, list):
+        return [_without_prefix(step) for step in steps]
+    if not isinstance(steps, dict):
+        return steps
+    if steps.get("type") == "Prepend":
+        return {"type": "Sequence", "normalizers": []}
+    return {key: _NO_PREFIX.get(key, _without_prefix(value)) for key, value in steps.items()}
 
 
 def _add_tokens(library: tokenizers.Tokenizer, settings: TokenizerSettings) -> None:

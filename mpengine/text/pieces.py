@@ -18,6 +18,8 @@ _LEAVE_SPACES_ALONE = b"\x1a\x04\x18\x00\x20\x00"
 class SentencePieceTokenizer(Tokenizer):
     """SentencePiece knows no added tokens, so it is given only the text between them."""
 
+    _prefixes_every_stretch = False  # not only the first
+
     def __init__(
         self, model: SentencePieceProcessor, settings: TokenizerSettings, special: Iterable[str]
     ) -> None:
@@ -39,8 +41,8 @@ class SentencePieceTokenizer(Tokenizer):
         self._added_name = re.compile(f"({names})")
 
     @abstractmethod
-    def _encode_plain(self, text: str, opens_text: bool) -> Encoded:
-        """A stretch of text that has no added token in it."""
+    def _encode_plain(self, text: str, has_prefix: bool) -> Encoded:
+        """A stretch of text that has no added token in it. The prefix is a space before it."""
 
     def find(self, token: str) -> int | None:
         if token in self._added_ids:
@@ -48,7 +50,7 @@ class SentencePieceTokenizer(Tokenizer):
         token_id = self._model.piece_to_id(token)
         return token_id if self._model.id_to_piece(token_id) == token else None
 
-    def _encode(self, text: str) -> Encoded:
+    def _encode(self, text: str, follows_text: bool = False) -> Encoded:
         parts = self._added_name.split(text)
         stretches = parts[0::2]
         added_ids = [self._added_ids[name] for name in parts[1::2]]
@@ -62,7 +64,8 @@ class SentencePieceTokenizer(Tokenizer):
         unknown = []
         for index, stretch in enumerate(stretches):
             if stretch:
-                encoded = self._encode_plain(stretch, opens_text=index == 0)
+                may_have_prefix = index == 0 or self._prefixes_every_stretch
+                encoded = self._encode_plain(stretch, may_have_prefix and not follows_text)
                 ids += encoded.ids
                 unknown.append(encoded.unknown)
             ids += added_ids[index : index + 1]
@@ -108,9 +111,8 @@ class LlamaTokenizer(SentencePieceTokenizer):
         self.reserved_ids = frozenset(self._placeholder_ids().union(self.start_ids))
         self.line_id = self._newline_token()
 
-    def _encode_plain(self, text: str, opens_text: bool) -> Encoded:
-        wants_prefix = self.adds_prefix_space and (opens_text or self._prefixes_every_stretch)
-        if wants_prefix and not text.startswith(" "):
+    def _encode_plain(self, text: str, has_prefix: bool) -> Encoded:
+        if self.adds_prefix_space and has_prefix and not text.startswith(" "):
             text = " " + text
         # An escaped name is encoded in two parts, since SentencePiece too may have it as a piece.
         parts = [self._model.encode(part, out_type=str) for part in text.split(ESCAPE)]

@@ -5,7 +5,8 @@ import copy
 import re
 from abc import ABC, abstractmethod
 from collections.abc import Collection, Iterable
-from itertools import dropwhile
+from functools import cached_property
+from itertools import dropwhile, pairwise
 from typing import NamedTuple, Self
 
 from tokenizers import AddedToken
@@ -19,11 +20,19 @@ from mpengine.text.settings import TokenizerSettings
 ESCAPE = "\ufdd0"
 
 _PLACEHOLDER = re.compile(r"[<\[]\|?(unk|pad|padding|mask)\|?[>\]]", re.IGNORECASE)
+_NO_TEXT = "(?!)"  # a pattern that never matches
 
 
 class Encoded(NamedTuple):
     ids: list[int]
     unknown: str  # the characters that the vocabulary lacks
+
+
+def _joined(parts: list[Encoded], separator: int | None = None) -> Encoded:
+    ids = list(parts[0].ids)
+    for part in parts[1:]:
+        ids += part.ids if separator is None else [separator, *part.ids]
+    return Encoded(ids, "".join(part.unknown for part in parts))
 
 
 class Tokenizer(ABC):
@@ -49,7 +58,8 @@ class Tokenizer(ABC):
         """The id of a token, spelled as in the vocabulary file."""
 
     @abstractmethod
-    def _encode(self, text: str) -> Encoded: ...
+    def _encode(self, text: str, follows_text: bool = False) -> Encoded:
+        """If the text follows other text, no space is put before it."""
 
     @abstractmethod
     def _spell(self, token: int) -> bytes:
@@ -65,23 +75,42 @@ class Tokenizer(ABC):
 
     def encode_checked(self, text: str) -> Encoded:
         """As `encode`, and also the characters that became the unknown token."""
+        return self._encode_parts([text], follows_text=False)
+
+    def encode_piece(self, text: str) -> Encoded:
+        """A piece of a song that follows other text. A special token's name is only text here."""
+        # Cut after its first character, a name is in no part.
+        cuts = [name.start() + 1 for name in self._special_name.finditer(text)]
+        parts = [text[start:end] for start, end in pairwise([0, *cuts, len(text)])]
+        return self._encode_parts(parts, follows_text=True)
+
+    @cached_property
+    def _special_name(self) -> re.Pattern[str]:
+        with_roles = self.reserved_ids | self.end_ids
+        names = [
+            re.escape(token.content)
+            for token_id, token in self.added_tokens.items()
+            if token.special or token_id in with_roles
+        ]
+        return re.compile("|".join(names) or _NO_TEXT)
+
+    def _encode_parts(self, parts: list[str], follows_text: bool) -> Encoded:
         try:
-            text.encode()
+            "".join(parts).encode()
         except UnicodeEncodeError:
             raise InputError("the text holds bytes that are not valid in its encoding") from None
-        encoded = self._encode_lines(text)
+        encoded = _joined([self._encode_lines(part, follows_text) for part in parts])
         highest = max(encoded.ids, default=0)
         if highest >= self.size:
             name = self._spell(highest).decode(errors="replace")
             raise InputError(f"the token {name} was added to the tokenizer, but not to the model")
         return encoded
 
-    def _encode_lines(self, text: str) -> Encoded:
+    def _encode_lines(self, text: str, follows_text: bool) -> Encoded:
         if self.newline_id is None:
-            return self._encode(text)
-        lines = [self._encode(line) for line in text.split("\n")]
-        ids = [token for line in lines for token in (*line.ids, self.newline_id)]
-        return Encoded(ids[:-1], "".join(line.unknown for line in lines))
+            return self._encode(text, follows_text)
+        lines = [self._encode(line, follows_text) for line in text.split("\n")]
+        return _joined(lines, self.newline_id)
 
     def decode(self, ids: Iterable[int]) -> str:
         """The text of some ids, without start and end tokens or an unfinished last character."""

@@ -6,14 +6,19 @@ import shutil
 
 import pytest
 import tokenizers
-from tokenizers import normalizers
 from transformers import AutoTokenizer, PreTrainedTokenizerFast
 
 from mpengine.checkpoint.locate import locate_tokenizer
 from mpengine.text.families import load_tokenizer
 from mpengine.text.prompt import encode_prompt
 from mpengine.text.stream import TextStream
-from tests.text.vocabularies import change_json, llama_tokenizer, random_texts, train_sentencepiece
+from tests.text.vocabularies import (
+    change_json,
+    llama_tokenizer,
+    random_texts,
+    save_prepending_llama,
+    train_sentencepiece,
+)
 
 
 def streamed(tokenizer, prompt, ids):
@@ -98,13 +103,7 @@ def test_the_sentencepiece_style_from_either_file(tmp_path, options):
 
 @pytest.mark.parametrize("model_type", ["llama", "mistral"])
 def test_a_tokenizer_json_from_before_transformers_5(tmp_path, model_type):
-    llama_tokenizer(train_sentencepiece(tmp_path)).save_pretrained(tmp_path)
-    library = tokenizers.Tokenizer.from_file(str(tmp_path / "tokenizer.json"))
-    library.pre_tokenizer = None
-    library.normalizer = normalizers.Sequence(
-        [normalizers.Prepend("▁"), normalizers.Replace(" ", "▁")]
-    )
-    library.save(str(tmp_path / "tokenizer.json"))
+    save_prepending_llama(tmp_path)
     settings = {"tokenizer_class": "LlamaTokenizer", "eos_token": "</s>", "legacy": False}
     (tmp_path / "tokenizer_config.json").write_text(json.dumps(settings))
     change_json(tmp_path / "config.json", model_type=model_type)

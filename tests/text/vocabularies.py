@@ -5,11 +5,18 @@ import random
 from itertools import pairwise
 
 import sentencepiece
+import tokenizers
 import torch
 from transformers import GPT2Tokenizer, LlamaTokenizer
 from transformers.tokenization_utils_base import generate_merges
 
-from tests.support import VERSE, byte_tokenizer, random_model
+from tests.support import (
+    VERSE,
+    byte_tokenizer,
+    character_tokenizer,
+    random_model,
+    save_cpm_vocabulary,
+)
 
 BERT_SPECIAL_TOKENS = ["[PAD]", "[unused1]", "[UNK]", "[CLS]", "[SEP]", "[MASK]"]
 CHATML = """\
@@ -93,7 +100,7 @@ def save_scripted_model(folder, tokenizer, script):
     tokenizer.save_pretrained(folder)
 
 
-def train_sentencepiece(folder, **options):
+def train_sentencepiece(folder, byte_fallback=True, **options):
     """A tokenizer.model with Llama's training options."""
     sentencepiece.SentencePieceTrainer.train(
         sentence_iterator=iter(VERSE.splitlines()),
@@ -102,7 +109,7 @@ def train_sentencepiece(folder, **options):
         vocab_size=360,
         hard_vocab_limit=False,
         character_coverage=1.0,
-        byte_fallback=True,
+        byte_fallback=byte_fallback,
         normalization_rule_name="identity",
         remove_extra_whitespaces=False,
         minloglevel=2,
@@ -115,3 +122,34 @@ def llama_tokenizer(model, **options):
     """The same vocabulary in transformers, which would need protobuf to read the file itself."""
     vocab = {model.id_to_piece(token): token for token in range(len(model))}
     return LlamaTokenizer(vocab, generate_merges(vocab), add_bos_token=True, **options)
+
+
+def save_prepending_llama(folder):
+    """A tokenizer.json as transformers 4 wrote it, whose normalizer puts the space first."""
+    llama_tokenizer(train_sentencepiece(folder)).save_pretrained(folder)
+    library = tokenizers.Tokenizer.from_file(str(folder / "tokenizer.json"))
+    library.pre_tokenizer = None
+    steps = [tokenizers.normalizers.Prepend("▁"), tokenizers.normalizers.Replace(" ", "▁")]
+    library.normalizer = tokenizers.normalizers.Sequence(steps)
+    library.save(str(folder / "tokenizer.json"))
+    (folder / "tokenizer_config.json").write_text('{"eos_token": "</s>"}')
+
+
+def save_word_pieces(folder):
+    letters = sorted(set(VERSE + "[]<>|/s") - set(" \n"))
+    tokens = [*BERT_SPECIAL_TOKENS, *letters, *(f"##{letter}" for letter in letters)]
+    (folder / "vocab.txt").write_text("\n".join(tokens) + "\n")
+
+
+# For each kind of vocabulary that we read, what saves a small one in a folder.
+VOCABULARIES = {
+    "characters": lambda folder: character_tokenizer().save(str(folder / "tokenizer.json")),
+    "chat": lambda folder: chat_tokenizer().save_pretrained(folder),
+    "merges": lambda folder: byte_tokenizer().model.save(str(folder)),
+    "llama": lambda folder: llama_tokenizer(train_sentencepiece(folder)).save_pretrained(folder),
+    "prepending": save_prepending_llama,
+    "sentencepiece": train_sentencepiece,
+    "no bytes": lambda folder: train_sentencepiece(folder, byte_fallback=False),
+    "bert": save_word_pieces,
+    "cpm": save_cpm_vocabulary,
+}
