@@ -21,9 +21,10 @@ from mpengine.server.generation import GenerationResponse
 from mpengine.server.protocol import ServedModel
 
 _PAGE_FOLDER = Path(__file__).parent / "page"
-_PAGE_PATHS = ("/", "/page.js", "/words.js", "/page.css")
 _PAGE_HEADERS = {
-    "Content-Security-Policy": "default-src 'self'; img-src data:; frame-ancestors 'none'",
+    "Content-Security-Policy": (
+        "default-src 'self'; img-src 'self' data: blob:; frame-ancestors 'none'"
+    ),
     "X-Content-Type-Options": "nosniff",
     "Cache-Control": "no-cache",
 }
@@ -33,6 +34,7 @@ def create_app(
     model: ServedModel, *, request_tokens: int, queue_size: int, api_key: str | None
 ) -> FastAPI:
     app = FastAPI(openapi_url=None)  # its documentation pages would load scripts from elsewhere
+    app.state.model = model
     admission = Admission(queue_size)
 
     async def authorize(request: Request) -> None:
@@ -50,8 +52,10 @@ def create_app(
         load = {"open_prompts": admission.open_prompts, "cache_blocks": engine.cache_blocks_used}
         return AsciiJSON({"status": "ok"} | load)
 
-    for path in _PAGE_PATHS:
-        app.add_route(path, _page_file)
+    app.add_route("/", _page_file)
+    for file in _PAGE_FOLDER.rglob("*"):  # a route for each, so that no other path reaches the disk
+        if file.is_file():
+            app.add_route(f"/{file.relative_to(_PAGE_FOLDER).as_posix()}", _page_file)
     for kind in (HttpError, InputError, EngineError, HTTPException, ClientDisconnect):
         app.add_exception_handler(kind, _error_response)
     return app
@@ -80,7 +84,7 @@ def _openai_router(model: ServedModel, admission: Admission, request_tokens: int
 
 
 async def _page_file(request: Request) -> Response:
-    name = request.url.path.removeprefix("/") or "index.html"
+    name = request.scope["path"].removeprefix("/") or "index.html"
     return FileResponse(_PAGE_FOLDER / name, headers=_PAGE_HEADERS)
 
 

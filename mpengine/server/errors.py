@@ -9,12 +9,18 @@ from mpengine.errors import InputError
 
 
 class HttpError(Exception):
-    """An error with a status of its own. `code` is the name by which a client tells it apart."""
+    """An error with a status of its own. `code` is the name by which a client tells it apart.
 
-    def __init__(self, status: int, message: str, code: str | None = None) -> None:
+    `param` is the request's field that is at fault.
+    """
+
+    def __init__(
+        self, status: int, message: str, code: str | None = None, param: str | None = None
+    ) -> None:
         super().__init__(message)
         self.status = status
         self.code = code
+        self.param = param
 
     @classmethod
     def of(cls, error: Exception) -> "HttpError":
@@ -34,7 +40,8 @@ class HttpError(Exception):
             kind = "rate_limit_error"
         else:
             kind = "invalid_request_error"
-        return {"error": {"message": str(self), "type": kind, "param": None, "code": self.code}}
+        error = {"message": str(self), "type": kind, "param": self.param, "code": self.code}
+        return {"error": error}
 
     @property
     def headers(self) -> dict[str, str]:
