@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from typing import NamedTuple, TypeAlias
 
 from mpengine.errors import InputError
-from mpengine.text.tokenizer import Tokenizer
+from mpengine.text.tokenizer import Encoded, Tokenizer
 
 Text: TypeAlias = str | Sequence[int]
 MOST_PROMPT_CHARACTERS = 2_000_000
@@ -33,6 +33,8 @@ class Prompt(NamedTuple):
     line_id: int | None  # in the `lines` format: shows as a line break, and ends nothing
     starts_reply: bool = False  # it ends in a chat template's opening of the assistant's turn
     thinking_tags: ThinkingTags | None = None  # if the reply may begin with reasoning
+    unknown: str = ""  # the characters that the vocabulary lacks
+    cut_tokens: int = 0  # of a conversation, that were left out to fit the window
 
 
 def encode_prompt(
@@ -53,11 +55,12 @@ def encode_prompt(
 
     if len(prompt) > MOST_PROMPT_CHARACTERS:
         raise InputError(f"the prompt is longer than {MOST_PROMPT_CHARACTERS:,} characters")
+    ids, unknown = _encode_from_start(tokenizer, prompt, line_id)
     # With nothing to go on, begin where one text has ended.
-    ids = encode_text(tokenizer, prompt, line_id) or sorted(tokenizer.end_ids)[:1]
+    ids = ids or sorted(tokenizer.end_ids)[:1]
     if not ids:
         raise InputError("the prompt is empty, and this model has no token to start from")
-    return Prompt(ids, len(tokenizer.start_ids), line_id)
+    return Prompt(ids, len(tokenizer.start_ids), line_id, unknown=unknown)
 
 
 def has_line_marks(prompt: Text) -> bool:
@@ -66,30 +69,32 @@ def has_line_marks(prompt: Text) -> bool:
 
 def encode_text(tokenizer: Tokenizer, text: str, line_id: int | None = None) -> list[int]:
     """A text from its beginning: after the start token, which may also have been typed."""
+    return _encode_from_start(tokenizer, text, line_id).ids
+
+
+def _encode_from_start(tokenizer: Tokenizer, text: str, line_id: int | None) -> Encoded:
     text = re.sub(r"\r\n?", "\n", text)
+    text = unicodedata.normalize("NFC", text)
     if line_id is None:
-        ids = encode_reporting(tokenizer, text)
+        ids, unknown = tokenizer.encode_checked(text)
     else:
-        ids = _encode_lines(tokenizer, text, line_id)
+        ids, unknown = _encode_lines(tokenizer, text, line_id)
+    report_unknown(unknown)
     start = tokenizer.start_ids
-    return ids if ids[: len(start)] == start else start + ids
+    return Encoded(ids if ids[: len(start)] == start else start + ids, unknown)
 
 
-def _encode_lines(tokenizer: Tokenizer, text: str, line_id: int) -> list[int]:
+def _encode_lines(tokenizer: Tokenizer, text: str, line_id: int) -> Encoded:
     ids = []
+    unknown = ""
     for line in text.replace(_LINE_MARK, "\n").split("\n"):
         if line.strip():
-            ids += encode_reporting(tokenizer, line.strip())
+            encoded = tokenizer.encode_checked(line.strip())
+            ids += encoded.ids
+            unknown += encoded.unknown
             if ids[-1:] != [line_id]:  # BERT's line token is a comma, which may have been typed
                 ids.append(line_id)
-    return ids
-
-
-def encode_reporting(tokenizer: Tokenizer, text: str) -> list[int]:
-    """Encode typed text in Unicode's composed form, and warn of what the vocabulary lacks."""
-    encoded = tokenizer.encode_checked(unicodedata.normalize("NFC", text))
-    report_unknown(encoded.unknown)
-    return encoded.ids
+    return Encoded(ids, unknown)
 
 
 def report_unknown(characters: str) -> None:
