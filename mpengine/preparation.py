@@ -60,11 +60,7 @@ class TaskBuilder:
                 f"keep is {params.keep}, but a window of {self._window} "
                 f"can keep {self._most_pinned}"
             )
-        highest_banned = max(map(max, params.bad_words_ids), default=0)
-        if highest_banned >= self._vocab_size:
-            raise InputError(
-                f"bad_words_ids: {highest_banned} is outside the vocabulary of {self._vocab_size}"
-            )
+        params.check_token_ids(self._vocab_size)
         if params.asks_for_chat:
             _ = self._chat_template  # refuses a model that has none
         return params

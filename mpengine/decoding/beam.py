@@ -6,6 +6,7 @@ from itertools import chain, islice
 from operator import attrgetter
 from typing import NamedTuple
 
+from mpengine.decoding.adjustments import Adjustments
 from mpengine.decoding.beam_tree import Beam, BeamTree, Extension, Node
 from mpengine.decoding.blocks import BlockPool
 from mpengine.decoding.continuation import Continuation, Task
@@ -79,6 +80,8 @@ class BeamSearch(Job):
     def __init__(self, request: Request, task: Task) -> None:
         super().__init__(request, task.window, task.most_tokens, task.params.num_beams)
         self._task = task
+        params = task.params
+        self._is_penalized = params.repetition_penalty != 1 or Adjustments.are_asked_for(params)
         # The extensions weighed at each level: enough that `width` go on, even if every beam's end
         # tokens lead.
         self._breadth = min(self.width * max(2, 1 + len(task.end_ids)), MOST_LISTED)
@@ -87,8 +90,7 @@ class BeamSearch(Job):
         self._seen_texts: _SeenTexts | None = None
 
     def _make_query(self, text: Continuation) -> Query:
-        is_penalized = self._task.params.repetition_penalty != 1
-        return text.query(logprobs=True, top_k=self._breadth, penalize_logprobs=is_penalized)
+        return text.query(logprobs=True, top_k=self._breadth, penalize_logprobs=self._is_penalized)
 
     def run(self, pool: BlockPool, speculator: Speculator) -> Rounds[None]:
         prompt = self._task.prompt.ids

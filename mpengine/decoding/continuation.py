@@ -7,18 +7,21 @@ from typing import Any, NamedTuple, Self
 
 import numpy as np
 
+from mpengine.decoding.adjustments import Adjustments
 from mpengine.decoding.bans import Bans
 from mpengine.decoding.constraint import Constraint, StartConstraint
 from mpengine.decoding.request import Chunk, FinishReason
 from mpengine.decoding.seeds import derive
 from mpengine.decoding.window import Window
+from mpengine.kernels.interface import MOST_PENALIZED
 from mpengine.model.plan import NO_IDS, Candidates, Query
 from mpengine.options import SamplingParams
 from mpengine.text.prompt import Prompt
 from mpengine.text.stream import TextStream
 from mpengine.text.tokenizer import Tokenizer
 
-HISTORY_TOKENS = 4096  # how far penalties and bans look back, so that an endless text stays flat
+# How far penalties and bans look back, so that an endless text stays flat.
+HISTORY_TOKENS = MOST_PENALIZED
 _LOWEST_TEMPERATURE = 1e-6  # below this, dividing by it risks overflow, and the draw is greedy
 
 
@@ -57,8 +60,11 @@ class Continuation:
         self._bans: Bans | None = None
         if Bans.are_asked_for(params):
             self._bans = Bans(params, self._end_ids, task.tokenizer.size)
+        self._adjustments = Adjustments(params) if Adjustments.are_asked_for(params) else None
         self._is_penalized = params.repetition_penalty != 1
-        self._keeps_history = self._is_penalized or bool(self._bans and self._bans.needs_history)
+        self._keeps_history = self._is_penalized or any(
+            edits.needs_history for edits in (self._bans, self._adjustments) if edits
+        )
         self._history = NO_IDS  # replaced, never changed, so that forks and queries can share it
         if self._keeps_history:
             self._history = np.array(task.prompt.ids[-HISTORY_TOKENS:])
@@ -90,7 +96,12 @@ class Continuation:
         banned = None
         if self._bans:
             banned = self._bans.next_banned(self._history, self.length, allowed)
+        adjustments = None
+        if self._adjustments:
+            written = self._history[-self.length :] if self.length else NO_IDS
+            adjustments = self._adjustments.after(written)
         return Query(
+            adjustments=adjustments,
             repeated=self._history if self._is_penalized else None,
             penalty=self._params.repetition_penalty,
             banned=banned,

@@ -122,6 +122,8 @@ class SamplerSettings(NamedTuple):
 
     mask_row: int = 0  # of `SamplerInputs.allowed` and `repeated`; row 0 is for unedited queries
     repetition_penalty: float = 1.0
+    first_adjustment: int = 0  # of `SamplerInputs.adjustments`
+    adjustment_count: int = 0  # each is for another token, and one that the row has
     penalize_logprobs: bool = False  # take the log-softmax before the penalty, as beam search does
     top_k: int = 0  # 0 keeps every token
     inverse_temperature: float = 0.0  # 0: list the tokens that are kept, and draw none
@@ -146,8 +148,16 @@ class SamplerInputs(NamedTuple):
     settings: Tensor  # [outputs, fields] in int64: each row is a SAMPLER_RECORD
     allowed: Tensor  # [mask rows, bytes]
     repeated: Tensor  # [mask rows, bytes], the tokens that the repetition penalty lowers
+    adjustments: Tensor  # [adjustments, ADJUSTMENT_WIDTH], those of one row after another's
     first_id: int  # of the logits' first column
 
+
+# An adjustment is a row of floats that moves one token's score. As in vLLM, its bias is added
+# before the repetition penalty, and its presence and frequency penalty is subtracted after.
+ADJUSTED_ID, ADJUSTED_BIAS, ADJUSTED_PENALTY = range(3)
+ADJUSTMENT_WIDTH = 3
+MOST_BIASED = 1024  # tokens in one row
+MOST_PENALIZED = 4096
 
 MASK_PADDING = 4  # so that a kernel can read a whole word at any byte of a mask
 
@@ -273,7 +283,7 @@ class Operators(ABC):
     def shortlist(
         self, logits: Tensor, inputs: SamplerInputs, head: tuple[Tensor, Matrix] | None = None
     ) -> Tensor:
-        """For each row: mask and penalise the logits into scores, keep the top k, perhaps draw one.
+        """For each row: edit the logits into scores, keep the top k, and perhaps draw one.
 
         Ties go to the lowest id. The draw is `noise.draw`, so a draw among the winners of a row's
         parts is a draw from the row. The totals are logsumexp of the logits and of the scores. A

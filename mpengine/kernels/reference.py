@@ -9,6 +9,9 @@ from torch import Tensor
 from torch.nn import functional
 
 from mpengine.kernels.interface import (
+    ADJUSTED_BIAS,
+    ADJUSTED_ID,
+    ADJUSTED_PENALTY,
     BLOCK_TOKENS,
     LIST_COUNT,
     LIST_HEADER,
@@ -245,10 +248,15 @@ def _shortlist_row(
         mask = masks[settings.mask_row].cpu().numpy()
         return torch.from_numpy(unpack_mask(mask, inputs.first_id + len(logits))[inputs.first_id :])
 
+    adjustments = inputs.adjustments[settings.first_adjustment :][: settings.adjustment_count].cpu()
+    adjusted = adjustments[:, ADJUSTED_ID].long() - inputs.first_id
+
     scores = logits.log_softmax(0) if settings.penalize_logprobs else logits
+    scores = scores.index_add(0, adjusted, adjustments[:, ADJUSTED_BIAS])
     penalty = settings.repetition_penalty
     penalised = torch.where(scores < 0, scores * penalty, scores / penalty)
     scores = torch.where(flags(inputs.repeated), penalised, scores)
+    scores[adjusted] -= adjustments[:, ADJUSTED_PENALTY]
     scores = scores.masked_fill(~flags(inputs.allowed), -torch.inf)
 
     kept = scores.argsort(descending=True, stable=True)[: settings.top_k or None]

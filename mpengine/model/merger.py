@@ -63,9 +63,11 @@ def _join(shortlists: Sequence[Shortlist], query: Query) -> Shortlist:
 
 def _candidates(shortlist: Shortlist, query: Query) -> Candidates:
     entries, logit_total, score_total, alternatives = shortlist
+    log_mass = score_total - logit_total
     if query.penalize_logprobs:  # those scores are log-probabilities already
+        log_mass = score_total
         score_total = 0
-    answer = Candidates([], [], [], [])
+    answer = Candidates([], [], [], [], log_mass)
     for token, score, logit in sorted(entries, key=_best_first):
         answer.ids.append(int(token))
         answer.scores.append(score - score_total)

@@ -32,9 +32,10 @@ class Features(NamedTuple):
 class Query(NamedTuple):
     """What is wanted from one row of logits, in the order in which it is applied.
 
-    The penalty and the masks are its edits, and turn the logits into scores.
+    The adjustments, the penalty and the masks are its edits, and turn the logits into scores.
     """
 
+    adjustments: NDArray[np.float32] | None = None  # as in `SamplerInputs`, in order of id
     repeated: Ids | None = None
     penalty: float = 1.0  # on the `repeated` tokens
     penalize_logprobs: bool = False  # beam search's way, instead of on the logits
@@ -53,7 +54,8 @@ class Query(NamedTuple):
     @property
     def has_edits(self) -> bool:
         has_mask = self.banned is not None or self.allowed is not None
-        return has_mask or self.repeated is not None or self.target is not None
+        has_penalty = self.repeated is not None or self.adjustments is not None
+        return has_mask or has_penalty or self.target is not None
 
     def allows(self, token: int) -> bool:
         return self.allowed is None or bool(mask_holds(self.allowed, token))
@@ -66,6 +68,7 @@ class Candidates(NamedTuple):
     scores: list[float]  # after the edits
     logits: list[float]  # before them
     alternatives: list[tuple[int, float]]
+    log_mass: float = 0.0  # with `logprobs`: of the probability that the edits left, or made
 
 
 class Segment(NamedTuple):

@@ -10,10 +10,14 @@ from torch import Tensor
 
 from mpengine.errors import EngineError
 from mpengine.kernels.interface import (
+    ADJUSTED_ID,
+    ADJUSTMENT_WIDTH,
     LIST_ENTRY,
     LIST_HEADER,
     MASK_PADDING,
+    MOST_BIASED,
     MOST_LISTED,
+    MOST_PENALIZED,
     SAMPLER_RECORD,
     Ids,
     SamplerInputs,
@@ -52,36 +56,47 @@ class Shortlister:
     def __init__(
         self, device: torch.device, vocab: slice, vocab_size: int, forbidden: Ids, most_rows: int
     ) -> None:
-        self._first_id = vocab.start
+        self._vocab = vocab
         self._has_all_ids = vocab == slice(0, vocab_size)
         self._usable = pack_mask(np.ones(vocab_size, bool))
         remove_from_mask(self._usable, forbidden)
 
         mask_bytes = len(self._usable)
         mask_shape = (most_rows + 1, mask_bytes + MASK_PADDING)
+        most_adjusted = min(MOST_BIASED + MOST_PENALIZED, vocab_size)
         self._on_host = host = SamplerInputs(
             settings=torch.zeros(most_rows, len(SamplerSettings._fields), dtype=torch.int64),
             allowed=torch.empty(mask_shape, dtype=torch.uint8),
             repeated=torch.empty(mask_shape, dtype=torch.uint8),
+            adjustments=torch.empty(most_rows * most_adjusted, ADJUSTMENT_WIDTH),
             first_id=vocab.start,
         )
         self._settings = host.settings.numpy().view(SAMPLER_RECORD)[:, 0]
         self._allowed = host.allowed.numpy()[:, :mask_bytes]
         self._repeated = host.repeated.numpy()[:, :mask_bytes]
+        self._adjustments = host.adjustments.numpy()
         self._write_masks(0, _CHEAPEST_QUERY)  # for every query that has no edits
         self.inputs = SamplerInputs(
-            host.settings.to(device), host.allowed.to(device), host.repeated.to(device), vocab.start
+            settings=host.settings.to(device),
+            allowed=host.allowed.to(device),
+            repeated=host.repeated.to(device),
+            adjustments=host.adjustments.to(device),
+            first_id=vocab.start,
         )
 
     def stage(self, queries: list[Query], rows: int) -> None:
         """Rows past the queries are padding."""
         edited = 0
+        adjusted = 0
         for row, query in enumerate(queries + [_CHEAPEST_QUERY] * (rows - len(queries))):
             mask_row = 0
+            first_adjustment = adjusted
             if query.has_edits:
                 mask_row = edited = edited + 1
                 self._write_masks(mask_row, query)
-            self._settings[row] = self._settings_for(query, mask_row)
+                if query.adjustments is not None:
+                    adjusted += self._write_adjustments(adjusted, query.adjustments)
+            self._settings[row] = self._settings_for(query, mask_row, first_adjustment, adjusted)
 
         host = self._on_host
         if self.inputs.settings is not host.settings:
@@ -89,8 +104,12 @@ class Shortlister:
             if edited:
                 upload(self.inputs.allowed[: edited + 1], host.allowed[: edited + 1])
                 upload(self.inputs.repeated[: edited + 1], host.repeated[: edited + 1])
+            if adjusted:
+                upload(self.inputs.adjustments[:adjusted], host.adjustments[:adjusted])
 
-    def _settings_for(self, query: Query, mask_row: int) -> SamplerSettings:
+    def _settings_for(
+        self, query: Query, mask_row: int, first_adjustment: int, adjustments_end: int
+    ) -> SamplerSettings:
         top_k = query.top_k
         draws_here = query.temperature > 0
         if query.target is not None or self._sends_whole_row(query):
@@ -101,6 +120,8 @@ class Shortlister:
         return SamplerSettings(
             mask_row=mask_row,
             repetition_penalty=query.penalty,
+            first_adjustment=first_adjustment,
+            adjustment_count=adjustments_end - first_adjustment,
             penalize_logprobs=query.penalize_logprobs,
             top_k=top_k,
             inverse_temperature=1 / query.temperature if draws_here else 0.0,
@@ -129,6 +150,13 @@ class Shortlister:
         if query.repeated is not None:
             add_to_mask(repeated, query.repeated)
 
+    def _write_adjustments(self, start: int, adjustments: NDArray[np.float32]) -> int:
+        """Those of this rank's own ids. Returns how many there are."""
+        bounds = (self._vocab.start, self._vocab.stop)
+        first, end = adjustments[:, ADJUSTED_ID].searchsorted(bounds).tolist()
+        self._adjustments[start : start + end - first] = adjustments[first:end]
+        return end - first
+
     def collect(self, queries: list[Query], logits: Tensor, lists: Tensor) -> list[PartialAnswer]:
         answers: list[PartialAnswer] = []
         for row, (query, listed) in enumerate(zip(queries, lists.cpu().numpy(), strict=False)):
@@ -152,4 +180,4 @@ class Shortlister:
 
     def _likeliest(self, logits: Tensor, query: Query) -> list[tuple[int, float]]:
         values, indices = logits.topk(min(query.alternatives, len(logits)))
-        return list(zip((indices + self._first_id).tolist(), values.tolist(), strict=True))
+        return list(zip((indices + self._vocab.start).tolist(), values.tolist(), strict=True))

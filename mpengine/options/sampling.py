@@ -1,11 +1,13 @@
 """The options of a request, and how layers of them combine."""
 
+import re
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Annotated, Any, Literal, Self, TypeAlias
 
-from pydantic import BeforeValidator, Field, model_validator
+from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
 from mpengine.errors import InputError
+from mpengine.kernels.interface import MOST_BIASED
 from mpengine.options.base import COMPOSED, Options, option
 from mpengine.options.form import Form
 
@@ -46,19 +48,52 @@ def _split_ids(value: Any) -> Any:
     return value.replace(",", " ").split() if isinstance(value, str) else value
 
 
+def _parse_biases(value: Any) -> Any:
+    """(id, bias) pairs, from a mapping, or from strings such as `5:-100,17:2` or a JSON object."""
+    if isinstance(value, Mapping):
+        return list(value.items())
+    if not isinstance(value, str | list | tuple):
+        raise ValueError(f"logit_bias must map token ids to numbers, not {value!r:.60}")
+    pairs: list[Any] = []
+    for item in _as_list(value):
+        pairs += _typed_biases(item) if isinstance(item, str) else [item]
+    return pairs
+
+
+def _typed_biases(text: str) -> list[list[str]]:
+    entries = re.findall(r"[^,{}]+", re.sub(r"""[\s"']""", "", text))
+    pairs = [entry.split(":") for entry in entries]
+    if any(len(pair) != 2 for pair in pairs):
+        raise ValueError(f"logit_bias must be ids and biases such as 5:-100,17:2, not {text!r:.60}")
+    return pairs
+
+
+def _by_token(pairs: tuple[tuple[int, float], ...]) -> tuple[tuple[int, float], ...]:
+    """A token that is named twice has its last bias."""
+    return tuple(sorted(dict(pairs).items()))
+
+
 # A type checker sees what a caller may pass, and pydantic the tuples that it makes of that.
 if TYPE_CHECKING:
     StopStrings: TypeAlias = Sequence[str]
     TokenRuns: TypeAlias = Sequence[Sequence[int]]
+    Biases: TypeAlias = Mapping[int, float] | Sequence[tuple[int, float]]
 else:
     StopString = Annotated[str, Field(min_length=1, max_length=1000), COMPOSED]
     StopStrings = Annotated[tuple[StopString, ...], BeforeValidator(_as_list)]
+    TokenId = Annotated[int, Field(ge=0)]
     TokenRun = Annotated[
-        tuple[Annotated[int, Field(ge=0)], ...],
+        tuple[TokenId, ...],
         Field(min_length=1, max_length=MOST_BAD_WORD_TOKENS),
         BeforeValidator(_split_ids),
     ]
     TokenRuns = Annotated[tuple[TokenRun, ...], BeforeValidator(_as_list)]
+    Biases = Annotated[
+        tuple[tuple[TokenId, Annotated[float, Field(ge=-100, le=100)]], ...],
+        Field(max_length=MOST_BIASED),
+        BeforeValidator(_parse_biases),
+        AfterValidator(_by_token),
+    ]
 
 
 class SamplingParams(Options):
@@ -93,6 +128,15 @@ class SamplingParams(Options):
     num_samples: int = option(1, "texts for each prompt", ge=1, le=MOST_SAMPLES)
     repetition_penalty: float = option(
         1.0, "above 1 discourages tokens already used", ge=0.01, le=100
+    )
+    presence_penalty: float = option(
+        0.0, "taken from the logit of each token that has been written", ge=-2, le=2
+    )
+    frequency_penalty: float = option(
+        0.0, "taken from a token's logit for each time that it has been written", ge=-2, le=2
+    )
+    logit_bias: Biases = option(
+        (), "added to the logits of token ids, from -100 to 100, as 5:-100,17:2; may be repeated"
     )
     no_repeat_ngram_size: int = option(0, "never repeat this many tokens; 0: off", ge=0, le=256)
     bad_words_ids: TokenRuns = option(
@@ -168,6 +212,15 @@ class SamplingParams(Options):
         params = self.over(defaults)
         params._refuse_unmet_needs()
         return params
+
+    def check_token_ids(self, vocab_size: int) -> None:
+        highest_ids = {
+            "bad_words_ids": max(map(max, self.bad_words_ids), default=0),
+            "logit_bias": max(dict(self.logit_bias), default=0),
+        }
+        for name, highest in highest_ids.items():
+            if highest >= vocab_size:
+                raise InputError(f"{name}: {highest} is outside the vocabulary of {vocab_size}")
 
     def _overruled(self, defaults: dict[str, Any]) -> set[str]:
         """The defaults that belong to another search, another length or another prompt format."""

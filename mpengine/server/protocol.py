@@ -19,12 +19,6 @@ from mpengine.options import Options, SamplingParams, option
 from mpengine.server.bodies import Fields
 from mpengine.server.errors import HttpError
 
-# Fields that we cannot honour, each with the values that ask for nothing.
-_UNSUPPORTED: dict[str, list[Any]] = {
-    "logit_bias": [{}],
-    "presence_penalty": [0],
-    "frequency_penalty": [0],
-}
 _SMALLEST_TOP_P = 1e-9  # keeps the likeliest token alone
 _LOWEST_LOGPROB = -9999.0  # the protocol's stand-in for minus infinity, which JSON lacks
 
@@ -189,7 +183,6 @@ def rename(fields: Fields, theirs: str, ours: str) -> None:
 
 
 def _sampling_params(fields: Fields) -> SamplingParams:
-    refuse_unsupported(fields, _UNSUPPORTED)
     rename(fields, "max_tokens", "max_new_tokens")
     rename(fields, "n", "num_samples")
     if isinstance(fields.get("seed"), int):

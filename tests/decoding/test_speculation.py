@@ -18,6 +18,7 @@ OPTIONS = [
     {"temperature": 0.4, "top_k": 5},
     {"temperature": 0.4, "top_p": 0.8, "logprobs": True},
     {"temperature": 0.3, "repetition_penalty": 1.2, "keep": 7},
+    {"temperature": 0.3, "frequency_penalty": 0.1, "presence_penalty": 1, "logit_bias": {20: 2}},
     {"temperature": 0, "no_repeat_ngram_size": 4},
     {"temperature": 0.6, "ignore_eos": False, "stop": ["春", "山水"]},
     {"temperature": 0.3, "form": Form(line_lengths=[5, 3], ban_words=["春风"], line_candidates=1)},
@@ -25,6 +26,7 @@ OPTIONS = [
 BEAM_OPTIONS = [
     {"num_beams": 4, "num_samples": 4, "logprobs": True, "top_logprobs": 2},
     {"num_beams": 2, "repetition_penalty": 1.3, "keep": 7},
+    {"num_beams": 2, "frequency_penalty": 0.1, "logit_bias": {20: 1}, "max_new_tokens": 60},
     {"num_beams": 3, "no_repeat_ngram_size": 3},
     {"num_beams": 5, "ignore_eos": False, "stop": ["春", "山水"], "length_penalty": 2},
     {"num_beams": 3, "form": Form(line_lengths=[5, 3], ban_words=["春风"])},

@@ -8,6 +8,7 @@ import torch
 from torch import empty
 
 from mpengine.kernels.interface import (
+    ADJUSTMENT_WIDTH,
     BLOCK_TOKENS,
     MASK_PADDING,
     Affine,
@@ -87,7 +88,7 @@ def launch_embedding_and_head(ops, shape):
         logits = ops.logits(empty(rows, shape.hidden), table)
     settings = empty(len(logits), len(SamplerSettings._fields), dtype=torch.int64)
     masks = empty(1, shape.vocab_size // 8 + MASK_PADDING, dtype=torch.uint8)
-    ops.shortlist(logits, SamplerInputs(settings, masks, masks, 0))
+    ops.shortlist(logits, SamplerInputs(settings, masks, masks, empty(1, ADJUSTMENT_WIDTH), 0))
 
 
 def launch_everything(shape, overlaps):

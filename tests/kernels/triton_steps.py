@@ -32,8 +32,8 @@ ON_GPU = DEVICE.type == "cuda"
 gpu_only = pytest.mark.skipif(not ON_GPU, reason="needs a GPU, or is slow without one")
 
 JOBS = [
-    {"top_k": 5, "top_p": 0.9, "repetition_penalty": 1.2},
-    {"num_beams": 2},
+    {"top_k": 5, "top_p": 0.9, "repetition_penalty": 1.2, "frequency_penalty": 1},
+    {"num_beams": 2, "logit_bias": {9: 2, 25: 3}},
     {"top_k": 2, "penalty_alpha": 0.5},
     {"form": Form(line_lengths=[3], line_candidates=1), "min_p": 0.2},
 ]

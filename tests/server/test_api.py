@@ -93,8 +93,8 @@ def test_our_own_options_are_extra_fields(server, local):
     ("fields", "cause"),
     [
         ({"suffix": "x"}, "suffix"),
-        ({"logit_bias": {"5": 1}}, "logit_bias"),
-        ({"presence_penalty": 0.5}, "presence_penalty"),
+        ({"logit_bias": {"5": 101}}, "logit_bias"),
+        ({"presence_penalty": 2.5}, "presence_penalty"),
         ({"best_of": 3}, "best_of"),
         ({"temperature": -1}, "temperature"),
         ({"logprobs": 99}, "logprobs"),

@@ -29,7 +29,8 @@ _OPTIONS = {"fastmath": {"reassoc", "contract", "nsz"}, "error_model": "numpy"}
 # Numba's cache sees changes to a function's own file, but not to the files that it calls.
 # So each cached function's name ends with a digest of them all.
 _HERE = Path(__file__).parent
-_SOURCES = sorted([*_HERE.glob("*.py"), _HERE.parent / "interface.py", _HERE.parent / "noise.py"])
+_SHARED_SOURCES = [_HERE.parent / name for name in ("interface.py", "masks.py", "noise.py")]
+_SOURCES = sorted([*_HERE.glob("*.py"), *_SHARED_SOURCES])
 _DIGEST = hashlib.sha256(b"".join(path.read_bytes() for path in _SOURCES)).hexdigest()[:12]
 
 _log = logging.getLogger(__name__)

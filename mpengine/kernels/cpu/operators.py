@@ -336,7 +336,7 @@ class CpuOperators(Operators):
             sampling.shortlist, min(rows, self._threads),
             rows=rows, size=size, all_logits=logits, first_id=inputs.first_id,
             all_settings=inputs.settings, all_allowed=inputs.allowed, all_repeated=inputs.repeated,
-            mask_stride=inputs.allowed.stride(0), lists=lists,
+            mask_stride=inputs.allowed.stride(0), all_adjustments=inputs.adjustments, lists=lists,
             scratch=self._selection_scratch(size), exact_logits=exact_logits, **screened_head,
         )  # fmt: skip
         return lists

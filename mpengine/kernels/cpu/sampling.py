@@ -7,7 +7,7 @@ import numba
 import numpy as np
 from numpy import float32, int32
 
-from mpengine.kernels import noise
+from mpengine.kernels import masks, noise
 from mpengine.kernels.cpu import vector as v
 from mpengine.kernels.cpu.elementary import exponentiate, maximum
 from mpengine.kernels.cpu.formats import LANES
@@ -17,6 +17,10 @@ from mpengine.kernels.cpu.jit import Bytes, Floats, Halves, Indices, Kernel, Sam
 from mpengine.kernels.cpu.rowwise import padded
 from mpengine.kernels.cpu.selection import BUCKETS, gather_best, keep_best, scratch_row
 from mpengine.kernels.interface import (
+    ADJUSTED_BIAS,
+    ADJUSTED_ID,
+    ADJUSTED_PENALTY,
+    ADJUSTMENT_WIDTH,
     LIST_COUNT,
     LIST_ENTRY,
     LIST_HEADER,
@@ -25,6 +29,7 @@ from mpengine.kernels.interface import (
     LIST_WIDTH,
 )
 
+_mask_holds = helper(masks.mask_holds)
 _splitmix = helper(noise.splitmix)
 _uniform = helper(noise.uniform)
 
@@ -44,10 +49,10 @@ def _logsumexp(scores: Floats, size: int, scratch: Floats) -> float32:
 
 @helper
 def _score(
-    logits: Floats, size: int, first_id: int, allowed: Bytes, repeated: Bytes, settings: Any,
-    scores: Floats,
+    logits: Floats, size: int, first_id: int, allowed: Bytes, repeated: Bytes, adjustments: Floats,
+    settings: Any, scores: Floats,
 ) -> float32:  # fmt: skip
-    """Mask and penalise the logits into `scores`. Returns the logits' total, if that is wanted."""
+    """Edit the logits into `scores`. Returns the logits' total, if that is wanted."""
     logit_total = _logsumexp(logits, size, scores) if settings.wants_totals else float32(0)
     shift = logit_total if settings.penalize_logprobs else float32(0)
     penalty = float32(settings.repetition_penalty)
@@ -57,6 +62,17 @@ def _score(
         penalised = score * v.if_below(score, 0, penalty, inverse_penalty)
         score = v.if_in_mask(repeated, first_id + i, penalised, score)
         v.store(scores, i, v.if_in_mask(allowed, first_id + i, score, -np.inf))
+
+    # The few adjusted tokens are scored again, which leaves the loop above as it is without them.
+    for index in range(settings.adjustment_count):
+        adjustment = at(adjustments, index * ADJUSTMENT_WIDTH)
+        token = int(adjustment[ADJUSTED_ID])
+        column = token - first_id
+        if _mask_holds(allowed, token):
+            biased = logits[column] - shift + adjustment[ADJUSTED_BIAS]
+            if _mask_holds(repeated, token):
+                biased *= penalty if biased < 0 else inverse_penalty
+            scores[column] = biased - adjustment[ADJUSTED_PENALTY]
     return logit_total
 
 
@@ -98,7 +114,8 @@ def _draw(weights: Floats, indices: Indices, count: int, first_id: int, settings
 def shortlist(
     task: int, tasks: int, rows: int, size: int, all_logits: Floats, first_id: int,
     all_settings: SamplerRecords, all_allowed: Bytes, all_repeated: Bytes, mask_stride: int,
-    lists: Floats, scratch: Floats, x: Floats, width: int, table: Halves, exact_logits: int,
+    all_adjustments: Floats, lists: Floats, scratch: Floats,
+    x: Floats, width: int, table: Halves, exact_logits: int,
 ) -> None:  # fmt: skip
     """The last four describe a screened head; with no `exact_logits`, every logit is exact."""
     scores = scratch_row(scratch, task, 0, size)
@@ -110,14 +127,19 @@ def shortlist(
         logits = at(all_logits, row * padded(size))
         allowed = at(all_allowed, settings.mask_row * mask_stride)
         repeated = at(all_repeated, settings.mask_row * mask_stride)
+        adjustments = at(all_adjustments, settings.first_adjustment * ADJUSTMENT_WIDTH)
 
         # The screen made the best logits exact. Edits or a wide top-k may bring others to the top.
         if exact_logits and (settings.mask_row or top_k > exact_logits):
-            _score(logits, size, first_id, allowed, repeated, settings, scores)
+            _score(logits, size, first_id, allowed, repeated, adjustments, settings, scores)
             rescored = min(max(2 * top_k, _LEAST_RESCORED), _MOST_RESCORED)
             count = gather_best(scores, size, rescored, values, indices)
+            if count > BUCKETS:  # all of the row, if a bias has put one token far above the rest
+                count = keep_best(values, indices, count, rescored)
             make_exact(logits, at(x, row * padded(width)), table, width, indices, count)
-        logit_total = _score(logits, size, first_id, allowed, repeated, settings, scores)
+        logit_total = _score(
+            logits, size, first_id, allowed, repeated, adjustments, settings, scores
+        )
         score_total = _logsumexp(scores, size, values) if settings.wants_totals else float32(0)
 
         count = gather_best(scores, size, top_k or size, values, indices)

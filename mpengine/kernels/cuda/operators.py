@@ -201,9 +201,9 @@ class TritonOperators(TorchOperators):
             self.launch(
                 sampling.shortlist, (rows.stop - rows.start,),
                 logits=logits[rows], records=inputs.settings[rows], allowed=inputs.allowed,
-                repeated=inputs.repeated, lists=lists[rows], scores=scores, columns=columns,
-                first_id=inputs.first_id, SIZE=size, MASK_BYTES=inputs.allowed.stride(0),
-                BLOCK=tile.ids, num_warps=tile.warps,
+                repeated=inputs.repeated, adjustments=inputs.adjustments, lists=lists[rows],
+                scores=scores, columns=columns, first_id=inputs.first_id, SIZE=size,
+                MASK_BYTES=inputs.allowed.stride(0), BLOCK=tile.ids, num_warps=tile.warps,
             )  # fmt: skip
         return lists
 

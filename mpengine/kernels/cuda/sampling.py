@@ -1,5 +1,5 @@
 # mypy: disable-error-code="no-untyped-def"
-"""`Operators.shortlist`: masks, the penalty, top-k, top-p, min-p and the draw, a program a row."""
+"""`Operators.shortlist`: the edits, top-k, top-p, min-p and the draw, a program a row."""
 
 import triton
 import triton.language as tl
@@ -14,6 +14,7 @@ from mpengine.kernels.cuda.selection import (
     lower_bound_of_top_k,
     mass_above,
     ordinal,
+    strided_maxima,
 )
 
 
@@ -26,6 +27,8 @@ def _word_of(field: str) -> tl.constexpr:
 _RECORD_WORDS = tl.constexpr(len(interface.SamplerSettings._fields))
 _MASK_ROW = _word_of("mask_row")
 _REPETITION_PENALTY = _word_of("repetition_penalty")
+_FIRST_ADJUSTMENT = _word_of("first_adjustment")
+_ADJUSTMENT_COUNT = _word_of("adjustment_count")
 _PENALIZE_LOGPROBS = _word_of("penalize_logprobs")
 _TOP_K = _word_of("top_k")
 _INVERSE_TEMPERATURE = _word_of("inverse_temperature")
@@ -33,6 +36,11 @@ _TOP_P = _word_of("top_p")
 _MIN_P = _word_of("min_p")
 _NOISE_KEY = _word_of("noise_key")
 _WANTS_TOTALS = _word_of("wants_totals")
+
+_ADJUSTED_ID = tl.constexpr(interface.ADJUSTED_ID)
+_ADJUSTED_BIAS = tl.constexpr(interface.ADJUSTED_BIAS)
+_ADJUSTED_PENALTY = tl.constexpr(interface.ADJUSTED_PENALTY)
+_ADJUSTMENT_WIDTH = tl.constexpr(interface.ADJUSTMENT_WIDTH)
 
 _LIST_COUNT = tl.constexpr(interface.LIST_COUNT)
 _LIST_LOGIT_TOTAL = tl.constexpr(interface.LIST_LOGIT_TOTAL)
@@ -57,6 +65,33 @@ def _load_float(word):
 @triton.jit
 def _mask_holds(mask, ids, exists):
     return ((tl.load(mask + (ids >> 3), exists, 0).to(tl.int32) >> (ids & 7)) & 1) != 0
+
+
+@triton.jit
+def _penalise_and_mask(block, ids, exists, allowed, repeated, penalty):
+    penalised = tl.where(block < 0, block * penalty, block / penalty)
+    block = tl.where(_mask_holds(repeated, ids, exists), penalised, block)
+    return tl.where(_mask_holds(allowed, ids, exists), block, NEGATIVE_INFINITY)
+
+
+@triton.jit
+def _adjust(scores, logits, shift, first_id, allowed, repeated, adjustments, record):
+    """Score the few adjusted tokens again."""
+    penalty = _load_float(record + _REPETITION_PENALTY)
+    count = tl.load(record + _ADJUSTMENT_COUNT).to(tl.int32)
+    adjustments += tl.load(record + _FIRST_ADJUSTMENT) * _ADJUSTMENT_WIDTH
+    first = 0
+    while first < count:
+        slots = first + tl.arange(0, _SMALL_BLOCK)
+        exists = slots < count
+        entries = adjustments + slots * _ADJUSTMENT_WIDTH
+        ids = tl.load(entries + _ADJUSTED_ID, exists, 0.0).to(tl.int32)
+        block = tl.load(logits + (ids - first_id), exists, 0.0) - shift
+        block += tl.load(entries + _ADJUSTED_BIAS, exists, 0.0)
+        block = _penalise_and_mask(block, ids, exists, allowed, repeated, penalty)
+        block -= tl.load(entries + _ADJUSTED_PENALTY, exists, 0.0)
+        tl.store(scores + (ids - first_id), block, exists)
+        first += _SMALL_BLOCK
 
 
 @triton.jit
@@ -136,7 +171,7 @@ def _write_list(
 
 @triton.jit(do_not_specialize=["first_id"])
 def shortlist(
-    logits, records, allowed, repeated, lists, scores, columns, first_id,
+    logits, records, allowed, repeated, adjustments, lists, scores, columns, first_id,
     SIZE: tl.constexpr, MASK_BYTES: tl.constexpr, BLOCK: tl.constexpr, OVERLAP: tl.constexpr,
 ):  # fmt: skip
     """`scores` and `columns` are scratch of the logits' shape, for the candidates."""
@@ -148,6 +183,8 @@ def shortlist(
     out = lists + row * _LIST_WIDTH
     record = records + row * _RECORD_WORDS
     mask_start = tl.load(record + _MASK_ROW) * MASK_BYTES
+    allowed += mask_start
+    repeated += mask_start
     top_k = tl.minimum(tl.load(record + _TOP_K), SIZE).to(tl.int32)
     penalty = _load_float(record + _REPETITION_PENALTY)
     penalize_logprobs = tl.load(record + _PENALIZE_LOGPROBS) != 0
@@ -162,14 +199,14 @@ def shortlist(
         slots = first + tl.arange(0, BLOCK)
         exists = slots < SIZE
         block = tl.load(logits + slots, exists, 0.0) - shift
-        is_repeated = _mask_holds(repeated + mask_start, first_id + slots, exists)
-        is_allowed = _mask_holds(allowed + mask_start, first_id + slots, exists)
-        penalised = tl.where(block < 0, block * penalty, block / penalty)
-        block = tl.where(is_repeated, penalised, block)
-        block = tl.where(is_allowed, block, NEGATIVE_INFINITY)
+        block = _penalise_and_mask(block, first_id + slots, exists, allowed, repeated, penalty)
         tl.store(scores + slots, block, exists)
         maxima = tl.maximum(maxima, block)
     tl.debug_barrier()
+    if tl.load(record + _ADJUSTMENT_COUNT) > 0:
+        _adjust(scores, logits, shift, first_id, allowed, repeated, adjustments, record)
+        tl.debug_barrier()
+        maxima = strided_maxima(scores, SIZE, BLOCK)
     score_total = tl.zeros((), tl.float32)
     if wants_totals:
         score_total = logsumexp(scores, SIZE, BLOCK)

@@ -33,12 +33,18 @@ def mass_above(scores, count, floor, best, inverse_temperature, BLOCK: tl.conste
 
 
 @triton.jit
-def logsumexp(scores, SIZE: tl.constexpr, BLOCK: tl.constexpr):
+def strided_maxima(scores, SIZE: tl.constexpr, BLOCK: tl.constexpr):
+    """BLOCK maxima, each of every BLOCK-th score."""
     maxima = tl.full((BLOCK,), NEGATIVE_INFINITY, tl.float32)
     for first in range(0, SIZE, BLOCK):
         slots = first + tl.arange(0, BLOCK)
         maxima = tl.maximum(maxima, tl.load(scores + slots, slots < SIZE, NEGATIVE_INFINITY))
-    best = tl.maximum(tl.max(maxima), _LOWEST_SHIFT)
+    return maxima
+
+
+@triton.jit
+def logsumexp(scores, SIZE: tl.constexpr, BLOCK: tl.constexpr):
+    best = tl.maximum(tl.max(strided_maxima(scores, SIZE, BLOCK)), _LOWEST_SHIFT)
     return best + tl.log(mass_above(scores, SIZE, NEGATIVE_INFINITY, best, 1.0, BLOCK))
 
 

@@ -22,11 +22,21 @@ def random_masks(rng, size, densities):
     return torch.tensor(np.pad(np.stack([*map(pack_mask, flags)]), [(0, 0), (0, MASK_PADDING)]))
 
 
-def random_settings(rng, row):
+def random_adjustments(rng, size):
+    """For every token, in any order, so that any run of them names different tokens."""
+    ids = FIRST_ID + rng.permutation(size)
+    biases = rng.choice([0, 0, -100, -2, 3, 100], size, p=[0.3, 0.3, 0.1, 0.14, 0.14, 0.02])
+    return torch.tensor(np.stack([ids, biases, rng.normal(0, 2, size)], axis=1)).float()
+
+
+def random_settings(rng, row, size):
     inverse_temperature = rng.choice([0, 0.25, 1, 20])
+    adjustment_count = min(size, rng.choice([0, 0, 1, 20, 300]))
     return SamplerSettings(
         mask_row=row % 4,
         repetition_penalty=1.3,
+        first_adjustment=rng.integers(size - adjustment_count + 1),
+        adjustment_count=adjustment_count,
         penalize_logprobs=row % 8 == 1 and row % 5 > 0,
         top_k=rng.choice([0, 0, 3, 40, 3000] if inverse_temperature else [1, 3, 40, 1024]),
         inverse_temperature=inverse_temperature,
@@ -50,11 +60,12 @@ def test_shortlists_agree(size):
     logits = rng.normal(-100, rng.choice([0.1, 3, 30], (rows, 1)), (rows, size))
     logits[::5] = logits[::5].round()  # many ties
     logits[7] = np.nan
-    records = np.array([random_settings(rng, row) for row in range(rows)], SAMPLER_RECORD)
+    records = np.array([random_settings(rng, row, size) for row in range(rows)], SAMPLER_RECORD)
     inputs = SamplerInputs(
         settings=torch.tensor(records.view(np.int64).reshape(rows, -1)),
         allowed=random_masks(rng, size, [1, 0.7, 0.7, 0]),
         repeated=random_masks(rng, size, [0, 0.15, 0.15, 0]),
+        adjustments=random_adjustments(rng, size),
         first_id=FIRST_ID,
     )
 
