@@ -14,7 +14,10 @@ class ToneRule(Protocol):
 
     @property
     def tones(self) -> Mapping[str, Hashable]:
-        """The tone of each character that is safe to write: one that has a single usual tone."""
+        """The tone of each character that is safe to write: one that has a single usual tone.
+
+        It is one object for all rules of a kind, so that a vocabulary is sorted by it once.
+        """
 
     @property
     def start(self) -> Hashable:
@@ -64,3 +67,4 @@ class Pattern(NamedTuple):
     names: tuple[str, ...] = ()  # the tune's usual name and then its others, or 七绝, 对联, 歌词
     rhyme_book: str | None = None  # unless the form names another
     unused: frozenset[str] = frozenset()  # characters not to write, as a couplet's first line's
+    rank: int = 0  # lower is preferred. The seed chooses among patterns of one rank and shape
