@@ -88,7 +88,7 @@ def test_do_sample_overrides_the_command_line_as_in_transformers(batch, exact, f
 def test_an_option_that_cannot_be_honoured_fails_its_row(batch, tmp_path):
     (tmp_path / "春江花月夜").write_text("山水云雨")
     refused = [
-        ({"presence_penalty": 0.5}, "presence_penalty is not supported"),
+        ({"typical_p": 0.5}, "typical_p is not supported"),
         ({"min_length": 9}, "min_length is not supported"),
         ({"n": 2, "num_samples": 3}, "num_samples is given twice"),
         ({"n": 0}, "num_samples"),
