@@ -30,9 +30,6 @@ _SYNONYMS = {
 
 # Their options that we lack, each with the values that ask for nothing.
 _UNSUPPORTED: dict[str, tuple[Any, ...]] = {
-    "presence_penalty": (0,),
-    "frequency_penalty": (0,),
-    "logit_bias": ({},),
     "best_of": (1,),
     "response_format": ({"type": "text"},),
     "stop_token_ids": ([],),
