@@ -28,7 +28,7 @@ _KNOWN_KEYS = {
 _PLAIN_INITS = (True, False, "gaussian", "eva", "orthogonal")
 _PEFT_DEFAULT = 8  # of both r and lora_alpha
 
-_PEFT_PREFIX = "base_model.model."
+PEFT_PREFIX = "base_model.model."
 _LORA_TENSOR = re.compile(
     r"(?P<module>.+)\.lora_(embedding_)?(?P<role>A|B|magnitude_vector)(\.default)?(\.weight)?"
 )
@@ -82,22 +82,30 @@ class Adapter:
         if not self.factors:
             raise InputError(f"the adapter in {folder} has no lora_A and lora_B tensors")
 
-    def update_for(self, name: str, base: StoredTensor, inputs_first: bool) -> LoraUpdate | None:
-        """The update to the base's tensor `name`, checked against that tensor's shape."""
+    def update_for(
+        self,
+        name: str,
+        shape: tuple[int, ...],
+        inputs_first: bool,
+        base: StoredTensor | None = None,
+    ) -> LoraUpdate | None:
+        """The update to the base's matrix `name`. `base` is that matrix, if one file has it all."""
         if name not in self.factors:
             return None
         factors = self.factors[name]
         some_factor = next(iter(factors.values()))
-        module = some_factor.name.removeprefix(_PEFT_PREFIX).rpartition(".lora_")[0]
+        module = some_factor.name.removeprefix(PEFT_PREFIX).rpartition(".lora_")[0]
         rank = self._setting_for(module, "r", "rank_pattern")
         alpha = self._setting_for(module, "lora_alpha", "alpha_pattern")
         scale = alpha / (math.sqrt(rank) if self.settings.flag("use_rslora", False) else rank)
 
-        if len(base.shape) != 2:
+        if len(shape) != 2:
             raise InputError(f"{some_factor.name} in {self.folder} updates no matrix")
-        inputs, outputs = base.shape if inputs_first else reversed(base.shape)
+        inputs, outputs = shape if inputs_first else reversed(shape)
         expected = {"A": [int(rank), inputs], "B": [outputs, int(rank)]}
         if self.settings.flag("use_dora", False):
+            if base is None:
+                raise InputError(f"the DoRA adapter in {self.folder} needs a Hugging Face base")
             expected["magnitude_vector"] = [outputs]
         found = {role: list(factors[role].shape) for role in sorted(factors)}
         if found != expected:
@@ -108,7 +116,7 @@ class Adapter:
         if not all(tensor.dtype.is_floating_point for tensor in factors.values()):
             raise InputError(f"the LoRA tensors of {module} in {self.folder} are quantized")
         magnitude = factors.get("magnitude_vector")
-        return LoraUpdate(base, inputs_first, factors["A"], factors["B"], scale, magnitude)
+        return LoraUpdate(inputs_first, factors["A"], factors["B"], scale, magnitude, base)
 
     def _setting_for(self, module: str, key: str, patterns_key: str) -> float:
         """The value of the first pattern that matches the end of the module's name, if any does."""

@@ -18,6 +18,7 @@ _ACTIVATIONS: dict[str, Activation] = {
     "silu": "silu",
     "swish": "silu",
 }
+_OLDEST_TYPE = "gpt2"  # whose first configs do not say their type
 _QUANTIZATION_NAMES = {"gptq": "GPTQ", "awq": "AWQ"}
 # Keys that ask for something else when they are set, and what that is.
 _UNSUPPORTED_KEYS = {
@@ -42,7 +43,7 @@ def find_family(settings: Settings) -> Family:
     _refuse_quantized(settings)
     _refuse_other_layers(settings)
     _refuse_other_layers(settings.section("text_config"))  # a multimodal model's language part
-    model_type = settings.text("model_type", "gpt2")  # the oldest configs do not say
+    model_type = settings.text("model_type", _OLDEST_TYPE)
     if model_type not in FAMILIES:
         raise InputError(
             f"{settings.path} describes a {model_type!r:.60} model; "
@@ -71,6 +72,25 @@ def read_config(settings: Settings, family: Family, vocab_size: int) -> ModelCon
         activation=_ACTIVATIONS[activation],
         norm_epsilon=settings.number(*family.norm_epsilon),
     )
+
+
+def config_values(config: ModelConfig, settings: Settings) -> dict[str, Any]:
+    """The config.json of `config`: `settings`, with each key of the family's tables set to suit."""
+    family = find_family(settings)
+    overriding_keys = family.aliases.values()
+    values = {key: value for key, value in settings.values.items() if key not in overriding_keys}
+    values["model_type"] = settings.text("model_type", _OLDEST_TYPE)
+    values["vocab_size"] = config.vocab_size
+    for name, key in (family.sizes | family.flags).items():
+        # Rotary scaling may have lengthened the positions, and is computed from the key as it was.
+        if not (family.is_rotary and name == "max_positions"):
+            values[key.name] = getattr(config, name)
+    values[family.norm_epsilon.name] = config.norm_epsilon
+    spellings = [settings.text(*family.activation), *_ACTIVATIONS]
+    values[family.activation.name] = next(
+        name for name in spellings if _ACTIVATIONS[name] == config.activation
+    )
+    return values
 
 
 def _read_sizes(settings: Settings, family: Family) -> dict[str, int]:

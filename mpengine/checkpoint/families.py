@@ -28,7 +28,10 @@ class Family:
     # Which layers the key `sliding_window` applies to. "upper" needs `use_sliding_window` too.
     sliding_layers: Literal["none", "all", "upper"] = "none"
     default_end_id: int | None
+    dropout: dict[str, Key]  # by the fields of Dropout
 
+    architecture: str  # transformers' class
+    body: str  # what that class calls all of the model but its head
     layers: str  # what the files call the list of layers
     modules: dict[str, tuple[str, ...]]  # for each canonical module, the modules that it joins
     inputs_first: bool  # the layers' matrices are stored as [inputs, outputs]
@@ -60,6 +63,13 @@ GPT2 = Family(
     norm_epsilon=Key("layer_norm_epsilon", 1e-5),
     is_rotary=False,
     default_end_id=50256,
+    dropout={
+        "embedding": Key("embd_pdrop", 0.1),
+        "attention": Key("attn_pdrop", 0.1),
+        "residual": Key("resid_pdrop", 0.1),
+    },
+    architecture="GPT2LMHeadModel",
+    body="transformer",
     layers="h",
     modules={
         "token_embedding": ("wte",),
@@ -98,6 +108,9 @@ LLAMA = Family(
     norm_epsilon=Key("rms_norm_eps", 1e-6),
     is_rotary=True,
     default_end_id=2,
+    dropout={"attention": Key("attention_dropout", 0.0)},
+    architecture="LlamaForCausalLM",
+    body="model",
     layers="layers",
     modules={
         "token_embedding": ("embed_tokens",),
@@ -125,6 +138,7 @@ MISTRAL = replace(
     flags=_TIED_HEAD,
     constants=LLAMA.constants | {"qkv_bias": False, "out_bias": False, "mlp_bias": False},
     sliding_layers="all",
+    architecture="MistralForCausalLM",
 )
 
 QWEN2 = replace(
@@ -139,6 +153,7 @@ QWEN2 = replace(
     constants=LLAMA.constants | {"qkv_bias": True, "out_bias": False, "mlp_bias": False},
     sliding_layers="upper",
     default_end_id=None,
+    architecture="Qwen2ForCausalLM",
 )
 
 QWEN3 = replace(
@@ -146,6 +161,7 @@ QWEN3 = replace(
     sizes=QWEN2.sizes | {"head_size": Key("head_dim", 128)},
     flags=_TIED_HEAD | _ATTENTION_BIAS,
     constants=LLAMA.constants | {"qk_norm": True, "mlp_bias": False},
+    architecture="Qwen3ForCausalLM",
     modules=LLAMA.modules
     | {"query_norm": ("self_attn.q_norm",), "key_norm": ("self_attn.k_norm",)},
 )

@@ -16,6 +16,7 @@ CONFIG = "config.json"
 GENERATION_CONFIG = "generation_config.json"
 ADAPTER_CONFIG = "adapter_config.json"
 LAYOUT_FILE = "mpengine_layout.json"
+BASE_RECORD = "mpengine_base.json"
 # In order of preference. An index names the shards that hold the tensors.
 MODEL_WEIGHTS = (
     "model.safetensors",

@@ -20,6 +20,7 @@ from mpengine.checkpoint.architecture import find_family, read_config
 from mpengine.checkpoint.files import (
     ADAPTER_CONFIG,
     ADAPTER_WEIGHTS,
+    BASE_RECORD,
     CONFIG,
     GENERATION_CONFIG,
     LAYOUT_FILE,
@@ -42,6 +43,7 @@ _SMALL_FILES = [
     CONFIG,
     GENERATION_CONFIG,
     ADAPTER_CONFIG,
+    BASE_RECORD,
     LAYOUT_FILE,
     *VOCABULARIES,
     "merges.txt",

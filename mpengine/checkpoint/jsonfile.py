@@ -46,6 +46,12 @@ class Settings(NamedTuple):
             self.refuse(key, "a positive number")
         return float(value)
 
+    def rate(self, key: str, default: float) -> float:
+        value = self.get(key, default)
+        if type(value) not in (int, float) or not 0 <= value < 1:
+            self.refuse(key, "at least 0 and less than 1")
+        return float(value)
+
     def flag(self, key: str, default: bool) -> bool:
         value = self.get(key, default)
         if value not in (True, False):
@@ -75,3 +81,7 @@ class Settings(NamedTuple):
     def refuse(self, key: str, expected: str) -> NoReturn:
         found = f"{self.values[key]!r:.60}" if key in self.values else "missing"
         raise InputError(f"{key} in {self.path} is {found}, but must be {expected}")
+
+
+def write_json(path: Path, values: dict[str, Any]) -> None:
+    path.write_text(json.dumps(values, ensure_ascii=False, indent=2) + "\n", "utf-8")

@@ -1,11 +1,10 @@
 """The record, in a trained model's folder, of how `train` showed it songs (see text/layout.py)."""
 
-import json
 from pathlib import Path
 from typing import NamedTuple
 
 from mpengine.checkpoint.files import LAYOUT_FILE
-from mpengine.checkpoint.jsonfile import Settings
+from mpengine.checkpoint.jsonfile import Settings, write_json
 from mpengine.errors import InputError
 
 LAYOUT_VERSION = 1
@@ -34,5 +33,4 @@ def read_layout(*folders: Path) -> DataLayout | None:
 
 
 def write_layout(folder: Path, layout: DataLayout) -> None:
-    text = json.dumps(layout._asdict(), ensure_ascii=False)
-    (folder / LAYOUT_FILE).write_text(text + "\n", "utf-8")
+    write_json(folder / LAYOUT_FILE, layout._asdict())

@@ -13,23 +13,22 @@ from mpengine.checkpoint.tensors import Arrangement, StoredTensor
 class LoraUpdate:
     """W' = W + scale × B A. DoRA then scales each output's weights to a learned norm."""
 
-    base: StoredTensor  # W
     inputs_first: bool  # W is stored as [inputs, outputs]
     a: StoredTensor  # [rank, inputs]
     b: StoredTensor  # [outputs, rank]
     scale: float
     magnitude: StoredTensor | None  # DoRA's norms: [outputs]
+    base: StoredTensor | None  # W, which DoRA needs as one tensor
 
     @property
     def tensors(self) -> list[StoredTensor]:
         return [self.a, self.b] if self.magnitude is None else [self.a, self.b, self.magnitude]
 
-    def read_merged(self, arrangement: Arrangement, part: slice) -> Tensor:
-        """`arrangement.apply(W')[part]` in fp32, without computing the rest of W'."""
+    def merge(self, base: Tensor, arrangement: Arrangement, part: slice) -> Tensor:
+        """`arrangement.apply(W')[part]` in fp32, from `base`, which is the same part of W."""
         rows_are_inputs = self.inputs_first != arrangement.transposed
         left, right = self._factors(rows_are_inputs)
         left = arrangement.split_rows(left)[part]
-        base = arrangement.apply(self.base.map())[part]
         merged = base.to(torch.float32, copy=True, memory_format=torch.contiguous_format)
         merged.flatten(0, -2).addmm_(left.flatten(0, -2), right)
         if self.magnitude is None:
@@ -48,6 +47,7 @@ class LoraUpdate:
     def _dora_gains(self) -> Tensor:
         """Each output's learned norm over its present one, which spans all ranks' inputs."""
         assert self.magnitude is not None
+        assert self.base is not None
         left, right = self._factors(self.inputs_first)
         squares = torch.zeros(self.magnitude.shape)
         for rows in self.base.row_chunks():

@@ -4,7 +4,10 @@ import re
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from mpengine.checkpoint.blueprint import Blueprint
+from mpengine.checkpoint.families import GPT2
 from mpengine.checkpoint.files import CONFIG
+from mpengine.checkpoint.jsonfile import Settings
 from mpengine.checkpoint.pickles import flatten, read_pickle
 from mpengine.checkpoint.tensors import (
     Arrangement,
@@ -30,6 +33,11 @@ _OTHER_LAYOUTS = {
 }
 _CPM_HEADS = {2560: 32, 768: 12}  # by hidden size, since CPM's files do not store the head count
 _NORM_EPSILON = 1e-5
+_DROPOUT_ARGUMENTS = {
+    "embedding": "hidden_dropout",
+    "attention": "attention_dropout",
+    "residual": "hidden_dropout",
+}
 
 _MODULES = {
     "token_embedding": "word_embeddings",
@@ -110,7 +118,17 @@ def open_folder(folder: Path, num_heads: int | None) -> Checkpoint:
     for shard in shards:
         unused = [name for name in shard.tensors if not (name in used or _BUFFERS.fullmatch(name))]
         refuse_unused((shard.tensors[name] for name in unused), "GPT-2")
-    return Checkpoint(folder=folder, tokenizer_folder=folder, config=config, weights=weights)
+    blueprint = Blueprint(config, _gpt2_settings(first.path, arguments), {}, folder)
+    return Checkpoint(folder=folder, tokenizer_folder=folder, blueprint=blueprint, weights=weights)
+
+
+def _gpt2_settings(path: Path, arguments: dict[str, Any]) -> Settings:
+    """What a config.json would say beyond the ModelConfig. CPM's dropout is GPT-2's default."""
+    rates = {
+        key.name: arguments.get(_DROPOUT_ARGUMENTS[place], key.default)
+        for place, key in GPT2.dropout.items()
+    }
+    return Settings(path, rates)
 
 
 def _arrangement(name: WeightName, head_size: int, version: float) -> Arrangement:

@@ -92,6 +92,19 @@ class Arrangement(NamedTuple):
             tensor = tensor.permute(*self.order, *range(len(self.order), tensor.ndim))
         return tensor
 
+    def undo(self, tensor: Tensor) -> Tensor:
+        """The tensor as it is stored, given its canonical form."""
+        joined = self.join_rows(tensor)
+        return joined.t() if self.transposed else joined
+
+    def join_rows(self, tensor: Tensor) -> Tensor:
+        if self.order:
+            tensor = tensor.movedim(tuple(range(len(self.order))), self.order)
+        return tensor.flatten(0, len(self.split) - 1) if self.split else tensor
+
+    def stored_shape(self, canonical_shape: tuple[int, ...]) -> tuple[int, ...]:
+        return tuple(self.undo(torch.empty(canonical_shape, device="meta")).shape)
+
 
 def require(tensors: Tensors, name: str, source: Path) -> StoredTensor:
     if name not in tensors:

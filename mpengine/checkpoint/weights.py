@@ -11,7 +11,10 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
+from mpengine.checkpoint.blueprint import Blueprint
+from mpengine.checkpoint.files import ADAPTER_CONFIG
 from mpengine.checkpoint.layout import DataLayout
+from mpengine.checkpoint.locate import BUNDLED
 from mpengine.checkpoint.lora import LoraUpdate
 from mpengine.checkpoint.tensors import Arrangement, StoredTensor
 from mpengine.errors import InputError
@@ -37,9 +40,8 @@ class Piece(NamedTuple):
         return self.arrangement.apply(self.tensor.meta()).shape
 
     def read(self, part: slice) -> Tensor:
-        if self.update:
-            return self.update.read_merged(self.arrangement, part)
-        return self.arrangement.apply(self.tensor.map())[part]
+        stored = self.arrangement.apply(self.tensor.map())[part]
+        return self.update.merge(stored, self.arrangement, part) if self.update else stored
 
 
 class Weight(NamedTuple):
@@ -47,6 +49,9 @@ class Weight(NamedTuple):
 
     pieces: list[Piece]
     axis: int = 0
+    # An update that spans Megatron's shards, and the arrangement of the matrix that it is for.
+    update: LoraUpdate | None = None
+    update_arrangement: Arrangement = Arrangement()
 
     @property
     def name(self) -> str:
@@ -64,6 +69,10 @@ class Weight(NamedTuple):
 
     def read(self, part: slice) -> Tensor:
         """A slice of the first axis. Only that slice is read from the files."""
+        joined = self._read_pieces(part)
+        return self.update.merge(joined, self.update_arrangement, part) if self.update else joined
+
+    def _read_pieces(self, part: slice) -> Tensor:
         if len(self.pieces) == 1:
             return self.pieces[0].read(part)
         if self.axis != 0:
@@ -90,11 +99,12 @@ class Checkpoint:
 
     folder: Path
     tokenizer_folder: Path  # an adapter's own if it has a vocabulary, or else its base's
-    config: ModelConfig
+    blueprint: Blueprint
     weights: dict[str, Weight]
     end_ids: list[int] = field(default_factory=list)  # as the configs claim
     generation: GenerationSettings = field(default_factory=lambda: GenerationSettings({}, []))
     layout: DataLayout | None = None  # if `train` made the model
+    hub_name: str | None = None  # if it was opened by that name
     pinned_options: dict[str, str] = field(default_factory=dict)  # see `pin`
 
     def __post_init__(self) -> None:
@@ -113,6 +123,18 @@ class Checkpoint:
                     f"{config.num_kv_heads} key-value heads, inner size "
                     f"{config.intermediate_size} and {config.vocab_size} tokens"
                 )
+
+    @property
+    def config(self) -> ModelConfig:
+        return self.blueprint.config
+
+    @property
+    def is_adapter(self) -> bool:
+        return (self.folder / ADAPTER_CONFIG).exists()
+
+    @property
+    def is_bundled(self) -> bool:
+        return self.folder.resolve() == BUNDLED.resolve()
 
     def read(self, name: str, part: slice) -> Tensor:
         """A slice of a canonical weight's first axis, with any adapter merged in."""
@@ -140,11 +162,12 @@ class Checkpoint:
         digest = hashlib.sha256()
         tensors = []
         for name in sorted(self.weights):
-            for piece in self.weights[name].pieces:
+            weight = self.weights[name]
+            for piece in weight.pieces:
                 tensors.append(piece.tensor)
-                if piece.update:
-                    tensors += piece.update.tensors
-                    digest.update(f"{name} {piece.update.scale}".encode())
+                if update := piece.update or weight.update:
+                    tensors += update.tensors
+                    digest.update(f"{name} {update.scale}".encode())
         page_step = math.ceil(sum(tensor.nbytes for tensor in tensors) / _FINGERPRINT_BYTES)
         for tensor in tensors:
             digest.update(tensor.sample_bytes(page_step))
@@ -168,6 +191,10 @@ class WeightName(NamedTuple):
         """The name in a file that calls the list of layers `layers` and this module `module`."""
         prefix = "" if self.layer is None else f"{layers}.{self.layer}."
         return f"{prefix}{module}.{self.parameter}"
+
+    @property
+    def is_layer_matrix(self) -> bool:
+        return self.module.endswith("_proj") and self.parameter == "weight"
 
     @property
     def is_row_parallel(self) -> bool:

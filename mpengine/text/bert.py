@@ -23,11 +23,20 @@ _NORMALIZER_OPTIONS = {
 }
 
 
+def read_vocabulary_lines(path: Path) -> list[str]:
+    """The token of each id. One that is listed twice has its later id, and the earlier is spare."""
+    # Not splitlines(): U+2028 is one of the tokens.
+    lines = [line.rstrip(" \t") for line in path.read_text("utf-8-sig").rstrip(" \t\n").split("\n")]
+    last_ids = {line: token for token, line in enumerate(lines)}
+    return [
+        line if last_ids[line] == token else f"[unused{len(lines) + token}]"
+        for token, line in enumerate(lines)
+    ]
+
+
 def read_word_pieces(path: Path, settings: TokenizerSettings) -> tokenizers.Tokenizer:
     """A vocab.txt, with one token a line."""
-    # Not splitlines(): U+2028 is one of the tokens.
-    lines = path.read_text("utf-8-sig").rstrip(" \t\n").split("\n")
-    vocabulary = {line.rstrip(" \t"): token for token, line in enumerate(lines)}
+    vocabulary = {line: token for token, line in enumerate(read_vocabulary_lines(path))}
     unknown_token = settings.role_tokens.get("unk_token", "[UNK]")
     if unknown_token not in vocabulary:
         raise InputError(f"{path} is not a BERT vocabulary: it lacks {unknown_token}")
@@ -55,7 +64,7 @@ class BertTokenizer(LibraryTokenizer):
 
     def _find_roles(self, config_end_ids: Collection[int]) -> None:
         vocabulary = self._library.get_vocab()
-        # A vocab.txt may list a word twice, and then has more ids than words.
+        # A tokenizer.json made from a vocab.txt that lists a word twice has more ids than words.
         self.size = max(vocabulary.values()) + 1
         roles = self.settings.role_tokens
         self.start_ids = self._find_all([roles.get("cls_token", "[CLS]")])
@@ -80,6 +89,9 @@ class BertTokenizer(LibraryTokenizer):
         return (name.removeprefix("##") or name).encode()
 
     def _separator(self, previous: int, token: int) -> bytes:
+        # A character that was added to the vocabulary is cut out of the word that it stands in.
+        if any(id in self.added_tokens and len(self._name(id)) == 1 for id in (previous, token)):
+            return b""
         before = self._name(previous)[-1:]
         first = self._name(token)[:1]
         if not _SPACED_LETTER.match(first):

@@ -37,9 +37,11 @@ def load_tokenizer(path: Path, config_end_ids: Collection[int] = ()) -> Tokenize
     file = _preferred_file(path) if path.is_dir() else path
     settings = read_settings(file.parent)
     try:
-        if file.suffix == ".model":
-            return _load_sentencepiece(file, settings, config_end_ids)
-        return _load_library(file, settings, config_end_ids)
+        load = _load_sentencepiece if file.suffix == ".model" else _load_library
+        tokenizer = load(file, settings, config_end_ids)
+        tokenizer.source = file
+        tokenizer.assign_roles(**settings.recorded_roles)
+        return tokenizer
     except InputError:
         raise
     except Exception as error:  # `tokenizers` raises the bare class
@@ -76,7 +78,7 @@ def _load_library(
 ) -> Tokenizer:
     if file.suffix != ".json":
         library = read_word_pieces(file, settings)
-    elif _is_bare_vocabulary(file):
+    elif is_bare_vocabulary(file):
         library = read_byte_pairs(file, settings)
     else:
         library = read_tokenizer_json(file, settings)
@@ -84,7 +86,7 @@ def _load_library(
     return family(library, settings, config_end_ids)
 
 
-def _is_bare_vocabulary(file: Path) -> bool:
+def is_bare_vocabulary(file: Path) -> bool:
     """Whether a JSON file only maps tokens to ids. It is parsed only if its name does not tell."""
     if file.name in _VOCABULARY_FILES:
         return file.name == "vocab.json"

@@ -85,6 +85,19 @@ class LibraryTokenizer(Tokenizer):
     def find(self, token: str) -> int | None:
         return self._library.token_to_id(token)
 
+    def to_json(self) -> str:
+        return self._library.to_str()
+
+    def _add_own_tokens(self, tokens: list[AddedToken]) -> None:
+        names = self._library.get_vocab()
+        if len(names) <= max(names.values()):  # the library would give out an id a second time
+            raise InputError(f"tokens cannot be added to {self.source}, whose ids have gaps")
+        self._library = tokenizers.Tokenizer.from_str(self.to_json())
+        self._library.add_tokens(tokens)
+        self.added_tokens = self._library.get_added_tokens_decoder()
+        self._spellings = {}
+        vars(self).pop("_library_without_prefix", None)
+
     @cached_property
     def _library_without_prefix(self) -> tokenizers.Tokenizer:
         """The pipeline that puts no space before a text. It is a copy only if it has to be."""

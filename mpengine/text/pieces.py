@@ -3,6 +3,7 @@
 import re
 from abc import abstractmethod
 from collections.abc import Collection, Iterable
+from itertools import count
 
 from sentencepiece import SentencePieceProcessor
 from tokenizers import AddedToken
@@ -13,6 +14,12 @@ from mpengine.text.tokenizer import ESCAPE, Encoded, Tokenizer
 # A protobuf message that is appended to another overrides the fields that it sets. This one is
 # `normalizer_spec {add_dummy_prefix: false, remove_extra_whitespaces: false}`.
 _LEAVE_SPACES_ALONE = b"\x1a\x04\x18\x00\x20\x00"
+
+
+def _any_of(names: Iterable[str]) -> re.Pattern[str]:
+    """Captures the longest name that fits."""
+    longest_first = sorted(names, key=len, reverse=True)
+    return re.compile(f"({'|'.join(map(re.escape, longest_first))})")
 
 
 class SentencePieceTokenizer(Tokenizer):
@@ -35,10 +42,19 @@ class SentencePieceTokenizer(Tokenizer):
                 self.added_tokens[token_id] = AddedToken(name, special=True)
                 self._added_ids[name] = token_id
         self.size = max(self.base_size, max(self.added_tokens, default=0) + 1)
+        self._added_name = _any_of(self._added_ids)
 
-        longest_first = sorted(self._added_ids, key=len, reverse=True)
-        names = "|".join(map(re.escape, longest_first))
-        self._added_name = re.compile(f"({names})")
+    def _add_own_tokens(self, tokens: list[AddedToken]) -> None:
+        self.added_tokens = dict(self.added_tokens)
+        self._added_ids = dict(self._added_ids)
+        free_ids = count(max(self.base_size, max(self.added_tokens) + 1))
+        for token in tokens:
+            token_id = self.find(token.content)
+            if token_id is None:
+                token_id = next(free_ids)
+            self.added_tokens[token_id] = token
+            self._added_ids[token.content] = token_id
+        self._added_name = _any_of(self._added_ids)
 
     @abstractmethod
     def _encode_plain(self, text: str, has_prefix: bool) -> Encoded:

@@ -23,13 +23,22 @@ _QWEN_WORD = "|".join(
 )
 
 
+def is_qwen(settings: TokenizerSettings) -> bool:
+    return settings.tokenizer_class == "Qwen2Tokenizer" or settings.model_type.startswith("qwen")
+
+
+def has_llama_spaces(settings: TokenizerSettings, has_byte_fallback: bool) -> bool:
+    """Whether transformers replaces a tokenizer.json's own rule for spaces with Llama's."""
+    # For Mistral it takes the file as it is, although the settings name Llama's class.
+    is_llama = settings.tokenizer_class == "LlamaTokenizer" and settings.model_type != "mistral"
+    return is_llama and has_byte_fallback
+
+
 def read_tokenizer_json(path: Path, settings: TokenizerSettings) -> tokenizers.Tokenizer:
     library = tokenizers.Tokenizer.from_str(path.read_text("utf-8-sig"))
     library.no_truncation()
     library.no_padding()
-    # For Mistral transformers takes the file as it is, although its settings name Llama's class.
-    is_llama = settings.tokenizer_class == "LlamaTokenizer" and settings.model_type != "mistral"
-    if is_llama and getattr(library.model, "byte_fallback", False):
+    if has_llama_spaces(settings, getattr(library.model, "byte_fallback", False)):
         _place_spaces_as_llama(library, settings)
     return library
 
@@ -42,12 +51,11 @@ def read_byte_pairs(path: Path, settings: TokenizerSettings) -> tokenizers.Token
     library = tokenizers.Tokenizer(models.BPE.from_file(str(path), str(merges)))
     library.decoder = decoders.ByteLevel()
 
-    is_qwen = settings.tokenizer_class == "Qwen2Tokenizer" or settings.model_type.startswith("qwen")
     to_bytes = pre_tokenizers.ByteLevel(
         add_prefix_space=bool(settings.options.get("add_prefix_space")),
-        use_regex=not is_qwen,  # GPT-2's own way to split
+        use_regex=not is_qwen(settings),  # GPT-2's own way to split
     )
-    if is_qwen:
+    if is_qwen(settings):
         library.normalizer = normalizers.NFC()
         to_words = pre_tokenizers.Split(Regex(_QWEN_WORD), "isolated")
         library.pre_tokenizer = pre_tokenizers.Sequence([to_words, to_bytes])

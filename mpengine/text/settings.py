@@ -10,7 +10,9 @@ from tokenizers import AddedToken
 from mpengine.errors import InputError
 
 _ROLES = ("bos", "eos", "unk", "sep", "pad", "cls", "mask")
-_TOKEN_FLAGS = ("single_word", "lstrip", "rstrip", "normalized", "special")
+TOKEN_FLAGS = ("single_word", "lstrip", "rstrip", "normalized", "special")
+# Our own key of tokenizer_config.json, for the roles that a model was given when it was trained.
+ROLES_KEY = "mpengine_token_roles"
 
 
 @dataclass(frozen=True)
@@ -21,6 +23,11 @@ class TokenizerSettings:
     added_tokens: dict[int, AddedToken]  # matched whole, before the text is split
     chat_template: str | None
     model_type: str  # of the config.json in the same folder, if there is one
+
+    @property
+    def recorded_roles(self) -> dict[str, str]:
+        """Keywords of `Tokenizer.assign_roles`."""
+        return dict(self.options.get(ROLES_KEY) or {})
 
     @property
     def tokenizer_class(self) -> str:
@@ -70,7 +77,7 @@ def _added_tokens(
         entries = {token_id: {"content": content} for content, token_id in ids.items()}
     tokens = {}
     for token_id, entry in entries.items():
-        flags = {flag: entry[flag] for flag in _TOKEN_FLAGS if flag in entry}
+        flags = {flag: entry[flag] for flag in TOKEN_FLAGS if flag in entry}
         if entry["content"] in special_tokens:
             flags["special"] = True
         tokens[int(token_id)] = AddedToken(entry["content"], **flags)

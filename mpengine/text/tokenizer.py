@@ -4,9 +4,11 @@ import codecs
 import copy
 import re
 from abc import ABC, abstractmethod
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Mapping
 from functools import cached_property
 from itertools import dropwhile, pairwise
+from pathlib import Path
+from types import MappingProxyType
 from typing import NamedTuple, Self
 
 from tokenizers import AddedToken
@@ -36,9 +38,10 @@ def _joined(parts: list[Encoded], separator: int | None = None) -> Encoded:
 
 
 class Tokenizer(ABC):
-    """A family supplies `find`, `_encode` and `_spell`, and says which tokens have which roles."""
+    """A family supplies the abstract methods, and says which tokens have which roles."""
 
     settings: TokenizerSettings
+    source: Path | None = None  # the vocabulary's file
     base_size: int  # of the vocabulary, without the tokens that were added to it
     size: int
     added_tokens: dict[int, AddedToken]  # matched whole, before the text is split
@@ -49,6 +52,7 @@ class Tokenizer(ABC):
     unknown_id: int | None
     newline_id: int | None = None  # stands for "\n", where that is no part of the vocabulary
     line_id: int | None = None  # ends each line in the `lines` prompt format
+    assigned_roles: Mapping[str, str] = MappingProxyType({})  # what `assign_roles` has been given
 
     adds_spaces = False  # decoding puts spaces between words, since no token spells one
     adds_prefix_space = False  # encoding puts a space before a text, and decoding drops it
@@ -64,6 +68,10 @@ class Tokenizer(ABC):
     @abstractmethod
     def _spell(self, token: int) -> bytes:
         """The token's text in UTF-8, which may be only part of a character."""
+
+    @abstractmethod
+    def _add_own_tokens(self, tokens: list[AddedToken]) -> None:
+        """Add to a shallow copy of a tokenizer, and leave what it shares with that one as it is."""
 
     def _separator(self, previous: int, token: int) -> bytes:
         """What stands between two tokens, in a family that `adds_spaces`."""
@@ -154,8 +162,13 @@ class Tokenizer(ABC):
         known = sorted(token for token in reserved if token < self.size)
         return [*known, *range(self.size, vocab_size)]
 
-    def assign_roles(self, start: str | None, end: str | None, newline: str | None) -> None:
+    def assign_roles(
+        self, start: str | None = None, end: str | None = None, newline: str | None = None
+    ) -> None:
         """Give roles to other tokens. None leaves a role as it is, and "" gives it to no token."""
+        roles = {"start": start, "end": end, "newline": newline}
+        given = {role: token for role, token in roles.items() if token is not None}
+        self.assigned_roles = {**self.assigned_roles, **given}
         if start is not None:
             self.start_ids = [self._require(start)] if start else []
         if newline is not None:
@@ -169,6 +182,16 @@ class Tokenizer(ABC):
         view = copy.copy(self)
         view.end_ids = self.end_ids | {token}
         return view
+
+    def with_tokens(self, tokens: list[AddedToken]) -> Self:
+        """A copy with more tokens. Each that the vocabulary lacks gets the next free id."""
+        grown = copy.copy(self)
+        vars(grown).pop("_special_name", None)
+        grown._add_own_tokens(tokens)
+        grown.size = max(self.size, max(grown.added_tokens) + 1)
+        if grown.line_id is None:
+            grown.line_id = grown._newline_token()
+        return grown
 
     def _require(self, token: str) -> int:
         token_id = self.find(token)

@@ -1,0 +1,1 @@
+"""`mpengine train`: from songs to a model's folder. docs/training.md has the map."""
