@@ -2,9 +2,9 @@
 
 import os
 import weakref
-from collections.abc import Iterable, Iterator
+from collections.abc import AsyncIterator, Callable, Iterable, Iterator
 from contextlib import ExitStack
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 from mpengine.decoding.continuation import Task
 from mpengine.decoding.jobs import generation_job
@@ -22,6 +22,14 @@ from mpengine.text.prompt import Text, checked_ids, encode_text
 # The process that first opened an engine. A forked child inherits this, but not the threads of the
 # scheduler, Numba or torch, and would wait for ever on their pools.
 _engine_pid: int | None = None
+
+
+class Load(NamedTuple):
+    """What an engine has on its hands, over all its replicas."""
+
+    running: int  # requests in the batch
+    waiting: int  # for a place in it
+    cache_usage: float  # the share of the KV cache that they hold
 
 
 class Engine:
@@ -64,6 +72,16 @@ class Engine:
     def cache_blocks_used(self) -> int:
         return self._cluster.cache_blocks_used
 
+    @property
+    def load(self) -> Load:
+        schedulers = [replica.scheduler for replica in self._cluster.replicas]
+        cache_blocks = sum(scheduler.pool.size for scheduler in schedulers)
+        return Load(
+            running=sum(scheduler.running_jobs for scheduler in schedulers),
+            waiting=sum(scheduler.waiting_jobs for scheduler in schedulers),
+            cache_usage=self.cache_blocks_used / cache_blocks,
+        )
+
     def generate(
         self, prompts: str | Iterable[Text], params: SamplingParams | None = None
     ) -> list[Result]:
@@ -86,8 +104,7 @@ class Engine:
 
     def stream(self, prompt: Text, params: SamplingParams | None = None) -> Iterator[str]:
         """Pieces that join to the result's text. Dropping the iterator cancels the rest."""
-        if params and params.num_samples > 1:
-            raise InputError("stream gives one text: use generate or submit for num_samples")
+        _refuse_several_samples(params)
         request = self.submit(prompt, params, stream=True)
         pieces = self._read_pieces(request)
         # A generator that is dropped before it starts never runs its `finally`.
@@ -95,11 +112,19 @@ class Engine:
         return pieces
 
     def submit(
-        self, prompt: Text, params: SamplingParams | None = None, stream: bool = False
+        self,
+        prompt: Text,
+        params: SamplingParams | None = None,
+        stream: bool = False,
+        score_prompt: bool = False,
     ) -> Request:
-        """Queue one prompt and return at once. With `stream`, chunks can be read as they come."""
+        """Queue one prompt and return at once. With `stream`, chunks can be read as they come.
+
+        With `score_prompt`, the request's `prompt_scores` gives the prompt's log-probabilities.
+        """
         _refuse_forked_child()
-        return self._submit(self._tasks.for_prompt(prompt, params or SamplingParams()), stream)
+        task = self._tasks.for_prompt(prompt, params or SamplingParams())
+        return self._submit(task, stream, score_prompt)
 
     def submit_chat(
         self, messages: Messages, params: SamplingParams | None = None, stream: bool = False
@@ -107,6 +132,37 @@ class Engine:
         """As `submit`, for the next reply of a conversation."""
         _refuse_forked_child()
         return self._submit(self._tasks.for_chat(messages, params or SamplingParams()), stream)
+
+    async def astream(
+        self, prompt: Text, params: SamplingParams | None = None
+    ) -> AsyncIterator[str]:
+        """As `stream`. Closing or dropping it, or cancelling its reader, cancels the rest."""
+        _refuse_several_samples(params)
+        request = await self.asubmit(prompt, params, stream=True)
+        try:
+            async for chunk in request:
+                if chunk.text:
+                    yield chunk.text
+        finally:
+            request.cancel()
+
+    async def asubmit(
+        self,
+        prompt: Text,
+        params: SamplingParams | None = None,
+        stream: bool = False,
+        score_prompt: bool = False,
+    ) -> Request:
+        """As `submit`, for a coroutine."""
+        task = await _prepare_on_thread(self._tasks.for_prompt, prompt, params)
+        return self._submit(task, stream, score_prompt)
+
+    async def asubmit_chat(
+        self, messages: Messages, params: SamplingParams | None = None, stream: bool = False
+    ) -> Request:
+        """As `submit_chat`, for a coroutine."""
+        task = await _prepare_on_thread(self._tasks.for_chat, messages, params)
+        return self._submit(task, stream)
 
     def score(self, text: Text) -> list[float]:
         """The log-probability of each token after the first, for a text of any length.
@@ -125,8 +181,7 @@ class Engine:
         start = self.tokenizer.start_ids
         pinned = len(start) if ids[: len(start)] == start else 0
         window = Window(self.window, pinned, self.tokenizer.ends_line)
-        request = Request(SamplingParams(logprobs=True), len(ids), stream=True)
-        self._cluster.submit(Scoring(request, window, ids))
+        request = self._submit_scoring(ids, window, alternatives=0, stream=True)
         try:
             yield from request
         finally:
@@ -146,15 +201,21 @@ class Engine:
     def __exit__(self, *_: object) -> None:
         self.close()
 
-    def _submit(self, task: Task, stream: bool) -> Request:
+    def _submit(self, task: Task, stream: bool, score_prompt: bool = False) -> Request:
         params = task.params
         prompt = task.prompt
         has_lines = bool(params.form and params.form.has_lines)
-        request = Request(params, len(prompt.ids), stream)
+        request = Request(params, prompt.ids, stream)
+        request.unknown_characters = "".join(dict.fromkeys(prompt.unknown))
+        request.cut_tokens = task.cut_tokens
         request.continues_prompt = prompt.line_id is None and not (has_lines or prompt.starts_reply)
         can_end = params.max_new_tokens >= 0 or params.stop or (task.end_ids and not has_lines)
         request.is_endless = not can_end
 
+        if score_prompt:  # first, so that the generation finds the prompt in the prefix cache
+            request.prompt_scores = self._submit_scoring(
+                prompt.ids, task.window, params.top_logprobs, stream=False
+            )
         if params.max_new_tokens == 0:
             for sample in range(params.num_samples):
                 request.emit(Chunk(0, "", finish_reason="length"), sample)
@@ -163,12 +224,37 @@ class Engine:
             self._cluster.submit(generation_job(request, task, self._cluster.limits))
         return request
 
+    def _submit_scoring(
+        self, ids: list[int], window: Window, alternatives: int, stream: bool
+    ) -> Request:
+        job = Scoring(ids, window, alternatives, stream)
+        self._cluster.submit(job)
+        return job.request
+
     def _read_pieces(self, request: Request) -> Iterator[str]:
         """A method, so that the iterator holds the engine, which closes when it is dropped."""
         try:
             yield from (chunk.text for chunk in request if chunk.text)
         finally:
             request.cancel()
+
+
+async def _prepare_on_thread(
+    prepare: Callable[[Any, SamplingParams], Task], prompt: Any, params: SamplingParams | None
+) -> Task:
+    """Tokenizing and compiling a form would hold up the event loop.
+
+    The thread queues nothing, so a caller that is cancelled meanwhile leaves nothing running.
+    """
+    import asyncio
+
+    _refuse_forked_child()
+    return await asyncio.to_thread(prepare, prompt, params or SamplingParams())
+
+
+def _refuse_several_samples(params: SamplingParams | None) -> None:
+    if params and params.num_samples > 1:
+        raise InputError("stream gives one text: use generate or submit for num_samples")
 
 
 def _is_forked_child() -> bool:

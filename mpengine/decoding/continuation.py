@@ -41,6 +41,13 @@ class Task(NamedTuple):
         return math.inf if new_tokens < 0 else len(self.prompt.ids) + new_tokens
 
     @property
+    def cut_tokens(self) -> int:
+        """Of the prompt as it was given: those that the model will not see."""
+        ids = self.prompt.ids
+        seen = self.window.cut(ids) if len(ids) > self.window.size else ids
+        return self.prompt.cut_tokens + len(ids) - len(seen)
+
+    @property
     def end_ids(self) -> frozenset[int]:
         if self.params.ignore_eos:
             return frozenset()
@@ -153,6 +160,7 @@ class Continuation:
         if self.constraint:
             self.constraint, piece = self.constraint.after(token, piece)
             is_complete = is_complete or self.constraint.is_finished
+        offset = stream.offset
         text = stream.write(piece)
         reasoning = ""
         if stream.is_reasoning:
@@ -164,8 +172,9 @@ class Continuation:
             reasoning += rest.reasoning
         logprobs = (logprob,) if self._params.logprobs else ()
         return Chunk(
-            self.sample, text, (token,), logprobs, self.finish_reason, alternatives, reasoning
-        )
+            self.sample, text, (token,), logprobs, self.finish_reason, alternatives, reasoning,
+            offset,
+        )  # fmt: skip
 
     def end(self, reason: FinishReason) -> Chunk:
         """Finish with the text that was held back. A stop string overrides `reason`."""

@@ -3,11 +3,13 @@
 import math
 import os
 import threading
+import time
 import weakref
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import AsyncIterator, Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Literal, NamedTuple, TypeAlias
 
+from mpengine.decoding.condition import Condition
 from mpengine.decoding.seeds import sample_seeds
 from mpengine.errors import EngineError
 from mpengine.options import SamplingParams
@@ -29,6 +31,8 @@ class Chunk(NamedTuple):
     finish_reason: FinishReason | None = None
     alternatives: Sequence[tuple[int, float]] = ()  # to its one token: (id, log-probability)
     reasoning: str = ""  # what a thinking model wrote before its answer
+    # Where its token begins in the sample's text. `text` may lag, while a stop string could follow.
+    text_offset: int = 0
 
 
 @dataclass
@@ -45,12 +49,21 @@ class Result:
 
 
 class Request:
-    """Iterate over it for chunks as they come, or call `results`. Each chunk is read once."""
+    """Iterate over it for chunks as they come, or call `results`. Each chunk is read once.
 
-    def __init__(self, params: SamplingParams, prompt_tokens: int, stream: bool) -> None:
+    In a coroutine, use `async for` and the methods whose names begin with an a.
+    """
+
+    def __init__(self, params: SamplingParams, prompt_ids: Sequence[int], stream: bool) -> None:
         self.params = params
         self.seeds = sample_seeds(params.seed, params.num_samples)
-        self.prompt_tokens = prompt_tokens
+        self.prompt_ids = prompt_ids
+        self.prompt_tokens = len(prompt_ids)
+        self.unknown_characters = ""  # of the prompt, each once: the model could not be shown them
+        self.cut_tokens = 0  # of the prompt, which did not fit in the window
+        self.prompt_scores: Request | None = None  # if asked for: each token's after the first
+        self.new_tokens = 0  # written so far, in all samples
+        self.first_chunk_time: float | None = None  # by `time.monotonic`
         self.cached_tokens = 0  # of the prompt, which came from the prefix cache
         self.continues_prompt = True  # the text goes on in the prompt's last line
         self.is_endless = False  # nothing but cancelling can end it
@@ -66,10 +79,9 @@ class Request:
     def _reset_signals(self) -> None:
         """Make everything through which this request waits for another thread, or wakes one."""
         self.wake_engine: Callable[[], None] = lambda: None
-        self.wake_reader: Callable[[], object] = lambda: None  # for a reader that cannot block
         self._lock = threading.RLock()  # reentrant, since garbage collection may cancel a stream
-        self._readable = threading.Condition(self._lock)
-        self._finished = threading.Condition(self._lock)
+        self._readable = Condition(self._lock)
+        self._finished = Condition(self._lock)
 
     def wait(self, timeout: float | None = None) -> bool:
         """Block until the request is done or the timeout has passed. Returns `done`."""
@@ -83,6 +95,8 @@ class Request:
         """What was generated stays readable, and the engine frees the place at its next step."""
         self.finish()
         self.wake_engine()
+        if self.prompt_scores:
+            self.prompt_scores.cancel()
 
     def take(self, block: bool = True) -> list[Chunk] | None:
         """The unread chunks, or None once there will be no more."""
@@ -109,9 +123,7 @@ class Request:
 
         Nothing is read before the end, so a caller that is interrupted loses nothing.
         """
-        if self._stream:
-            self._most_unread = math.inf
-            self.wake_engine()
+        self._never_pause()
         self.wait()
         with self._lock:
             if self._error:
@@ -123,6 +135,11 @@ class Request:
                 self._results = list(map(self._join, by_sample, self.seeds))
                 self._chunks = []
             return self._results
+
+    def _never_pause(self) -> None:
+        if self._stream:
+            self._most_unread = math.inf
+            self.wake_engine()
 
     def _join(self, chunks: list[Chunk], seed: int) -> Result:
         finish_reason = chunks[-1].finish_reason if chunks else None
@@ -139,6 +156,27 @@ class Request:
             result.top_logprobs = [list(chunk.alternatives) for chunk in chunks if chunk.token_ids]
         return result
 
+    # The same for coroutines. Cancelling one of these leaves the request running.
+
+    async def await_done(self, timeout: float | None = None) -> bool:
+        await self._finished.await_unless(lambda: self.done, timeout)
+        return self.wait(timeout=0)
+
+    async def atake(self) -> list[Chunk] | None:
+        while (chunks := self.take(block=False)) == []:
+            await self._readable.await_unless(lambda: self._chunks or self.done, timeout=None)
+        return chunks
+
+    async def __aiter__(self) -> AsyncIterator[Chunk]:
+        while (chunks := await self.atake()) is not None:
+            for chunk in chunks:
+                yield chunk
+
+    async def aresults(self) -> list[Result]:
+        self._never_pause()
+        await self.await_done()
+        return self.results()
+
     # The engine's side.
 
     @property
@@ -154,9 +192,11 @@ class Request:
             if self.done:
                 return
             self._chunks.append(chunk)
+            self.new_tokens += len(chunk.token_ids)
+            if self.first_chunk_time is None:
+                self.first_chunk_time = time.monotonic()
             if self._stream:
                 self._readable.notify_all()
-                self.wake_reader()
 
     def finish(self, error: Exception | None = None) -> None:
         """Only the first call counts. Readers get the error after the chunks written before it."""
@@ -167,7 +207,6 @@ class Request:
             self.done = True
             self._readable.notify_all()
             self._finished.notify_all()
-            self.wake_reader()
 
 
 class _ForkedError(EngineError):

@@ -16,7 +16,7 @@ from mpengine.model.plan import Features, Limits, Outcome, Plan
 
 
 class Scheduler:
-    """For one copy of the model. Only `add` and `len` may be called from other threads."""
+    """For one copy of the model. Other threads may only `add` jobs and count them."""
 
     def __init__(
         self, execute: Callable[[Plan], list[Outcome]], limits: Limits, features: Features
@@ -31,7 +31,15 @@ class Scheduler:
 
     def __len__(self) -> int:
         """The jobs that are running or want to."""
-        return len(self._arrivals) + len(self._admission.waiting) + len(self._admission.running)
+        return self.running_jobs + self.waiting_jobs
+
+    @property
+    def running_jobs(self) -> int:
+        return len(self._admission.running)
+
+    @property
+    def waiting_jobs(self) -> int:
+        return len(self._arrivals) + len(self._admission.waiting)
 
     def add(self, job: Job) -> None:
         """Sequences can take turns in the cache, so a job fits if its longest one does."""

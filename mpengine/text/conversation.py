@@ -103,7 +103,11 @@ def encode_conversation(
             "the model sees the system prompt and the newest part, %d in all",
             whole_length, window, len(prompt.ids),
         )  # fmt: skip
-    return prompt._replace(pinned=template.preamble_length(system, prompt.ids))
+    return prompt._replace(
+        pinned=template.preamble_length(system, prompt.ids),
+        unknown=unknown,
+        cut_tokens=whole_length - len(prompt.ids),
+    )
 
 
 def _places_to_cut(template: ChatTemplate, turns: list[Message], room: int) -> Iterator[int]:

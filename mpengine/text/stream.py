@@ -25,6 +25,7 @@ class TextStream:
         self._previous = None if opens_text or last == prompt.line_id else last
         self._unfinished = b""  # the first bytes of a character
         self._held = ""  # text that what follows may yet take back, such as half a stop string
+        self._released = 0  # characters of the answer
         self._drops_space = opens_text and tokenizer.adds_prefix_space
         self._drops_newlines = False  # those after a thinking tag
 
@@ -32,6 +33,11 @@ class TextStream:
         self.is_reasoning = False  # the text last returned is a thinking model's, not its answer
         if self._tags and self._tags.is_open:
             self._begin_part(is_reasoning=True)
+
+    @property
+    def offset(self) -> int:
+        """Where the next piece will begin in the answer, counting the text that is held back."""
+        return 0 if self.is_reasoning else self._released + len(self._held)
 
     def spell(self, token: int) -> bytes:
         """What the next token adds."""
@@ -71,6 +77,7 @@ class TextStream:
         self._previous = None
         self._unfinished = b""
         self._held = ""
+        self._released = 0
         self._drops_newlines = True
 
     def _decode(self, piece: bytes) -> str:
@@ -88,6 +95,7 @@ class TextStream:
     def _release(self, text: str, count: int) -> str:
         """Return the first `count` characters, and hold the rest."""
         self._held = text[count:]
+        self._released += count
         return text[:count]
 
     def _release_before_stop(self, text: str) -> str:

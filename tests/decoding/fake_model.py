@@ -159,14 +159,15 @@ class Bench:
         task = Task(Prompt(ids, 0, None), params, self._tokenizer, self._window(params.keep))
         if params.form:
             task = task._replace(start_constraint=lambda _: Lines(self._tokenizer.size, lines))
-        request = Request(params, len(ids), stream)
+        request = Request(params, ids, stream)
         self.scheduler.add(generation_job(request, task, self._limits))
         return request
 
     def score(self, ids):
-        request = Request(SamplingParams(logprobs=True, seed=0), len(ids), stream=False)
-        self.scheduler.add(Scoring(request, self._window(), ids))
-        return request
+        job = Scoring(ids, self._window(), alternatives=0, stream=False)
+        job.request.seeds = [0]  # so that two results can be compared
+        self.scheduler.add(job)
+        return job.request
 
     def step(self, count=1):
         for _ in range(count):

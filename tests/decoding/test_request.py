@@ -7,6 +7,7 @@ import pytest
 from mpengine import EngineError, SamplingParams
 from mpengine.decoding.request import MOST_UNREAD_CHUNKS, Chunk, Request
 from mpengine.text.stream import TextStream
+from tests.support import reference_logprobs, reference_scores
 
 
 def test_every_thread_gets_the_whole_results(exact):
@@ -18,7 +19,7 @@ def test_every_thread_gets_the_whole_results(exact):
 
 
 def test_an_error_reaches_every_caller_and_leaves_the_text_readable():
-    request = Request(SamplingParams(), 1, stream=False)
+    request = Request(SamplingParams(), [1], stream=False)
     request.emit(Chunk(0, "春"))
     request.finish(EngineError("lost"))
     for _ in range(2):
@@ -29,8 +30,8 @@ def test_an_error_reaches_every_caller_and_leaves_the_text_readable():
 
 @pytest.mark.filterwarnings("ignore:.*fork.*:DeprecationWarning")
 def test_a_forked_child_gets_an_error_from_its_parents_open_request():
-    request = Request(SamplingParams(), 1, stream=True)
-    finished = Request(SamplingParams(), 1, stream=False)
+    request = Request(SamplingParams(), [1], stream=True)
+    finished = Request(SamplingParams(), [1], stream=False)
     finished.emit(Chunk(0, "秋", finish_reason="stop"))
     finished.finish()
 
@@ -43,7 +44,7 @@ def test_a_forked_child_gets_an_error_from_its_parents_open_request():
 
     # The fork comes while another thread is in the middle of `emit`, and holds the request's lock.
     in_emit, forked = threading.Event(), threading.Event()
-    request.wake_reader = lambda: (in_emit.set(), forked.wait())
+    request._readable.notify_all = lambda: (in_emit.set(), forked.wait())
     writer = threading.Thread(target=request.emit, args=[Chunk(0, "春")])
     writer.start()
     in_emit.wait()
@@ -77,3 +78,22 @@ def test_reasoning_is_kept_apart_from_the_answer(bench, monkeypatch, search):
     assert thinking.reasoning
     assert thinking.text
     assert thinking.reasoning + thinking.text == plain.text
+
+
+def test_a_request_tells_what_the_model_was_not_shown(exact):
+    params = SamplingParams(max_new_tokens=0)
+    whole = exact.submit("春风" * 48, params)
+    assert (whole.unknown_characters, whole.cut_tokens) == ("", 0)
+    cut = exact.submit("X春YX" + "风" * 96, params)
+    assert (cut.unknown_characters, cut.cut_tokens) == ("XY", 100 - 96 // 2)
+
+
+def test_a_scored_prompt_has_the_logprobs_and_alternatives_of_transformers(engine, tiny):
+    ids = [5 + index * 7 % 20 for index in range(70)]
+    params = SamplingParams(max_new_tokens=3, seed=1, logprobs=True, top_logprobs=2)
+    request = engine.submit(ids, params, score_prompt=True)
+    [scores] = request.prompt_scores.results()
+    assert scores.logprobs == pytest.approx(reference_scores(tiny.model, ids), abs=1e-4)
+    best = reference_logprobs(tiny.model, ids)[:-1].topk(2).indices.tolist()
+    assert [[id for id, _ in row] for row in scores.top_logprobs] == best
+    assert request.results() == engine.generate([ids], params)
