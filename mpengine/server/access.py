@@ -2,6 +2,7 @@
 
 import ipaddress
 import secrets
+from collections.abc import Collection
 from http import HTTPStatus
 
 from starlette.datastructures import Headers
@@ -16,11 +17,11 @@ def is_loopback(host: str) -> bool:
         return host == "localhost"
 
 
-def check_access(headers: Headers, api_key: str | None) -> None:
+def check_access(headers: Headers, api_key: str | None, allowed_origins: Collection[str]) -> None:
     if api_key:
         _check_key(headers, api_key)
     else:
-        _check_local(headers)
+        _check_local(headers, allowed_origins)
 
 
 def _check_key(headers: Headers, api_key: str) -> None:
@@ -32,18 +33,19 @@ def _check_key(headers: Headers, api_key: str) -> None:
         )
 
 
-def _check_local(headers: Headers) -> None:
+def _check_local(headers: Headers, allowed_origins: Collection[str]) -> None:
     """Keep other sites' pages out, although the browser that shows them is on this machine.
 
     A page that posts here gives itself away by Origin. One whose own name has been pointed at
     this machine (DNS rebinding) gives itself away by Host.
     """
     host = headers.get("host", "")
-    is_same_origin = headers.get("origin") in (None, f"http://{host}")
-    if not (is_same_origin and is_loopback(_without_port(host))):
+    is_known_origin = headers.get("origin") in (None, f"http://{host}", *allowed_origins)
+    if not (is_known_origin and is_loopback(_without_port(host))):
         raise HttpError(
             HTTPStatus.FORBIDDEN,
-            "without an API key, only this server's own page and local programs may call",
+            "without an API key, only local programs, this server's own page and those of "
+            "--allowed-origins may call",
         )
 
 

@@ -1,23 +1,26 @@
 """The application: its routes, and who may use them."""
 
-import time
+from collections.abc import Collection
 from pathlib import Path
 
 from fastapi import APIRouter, Depends, FastAPI, Request
+from fastapi.middleware.cors import CORSMiddleware
 from fastapi.responses import FileResponse, Response
 from starlette.exceptions import HTTPException
-from starlette.requests import ClientDisconnect
 
-from mpengine.errors import EngineError, InputError
+from mpengine.errors import EngineError
 from mpengine.server import page_routes
 from mpengine.server.access import check_access
 from mpengine.server.admission import Admission
-from mpengine.server.bodies import AsciiJSON, read_fields
+from mpengine.server.bodies import AsciiJSON, error_response, read_fields
 from mpengine.server.budget import Budget
 from mpengine.server.chat import ChatCall
 from mpengine.server.completions import CompletionCall
 from mpengine.server.errors import HttpError
+from mpengine.server.exchange import ExchangeMiddleware
 from mpengine.server.generation import GenerationResponse
+from mpengine.server.model_routes import model_router
+from mpengine.server.monitoring import Monitor
 from mpengine.server.protocol import ServedModel
 
 _PAGE_FOLDER = Path(__file__).parent / "page"
@@ -31,19 +34,34 @@ _PAGE_HEADERS = {
 
 
 def create_app(
-    model: ServedModel, *, request_tokens: int, queue_size: int, api_key: str | None
+    model: ServedModel,
+    *,
+    request_tokens: int,
+    queue_size: int,
+    api_key: str | None,
+    allowed_origins: Collection[str] = (),
+    log_requests: bool = True,
 ) -> FastAPI:
     app = FastAPI(openapi_url=None)  # its documentation pages would load scripts from elsewhere
     app.state.model = model
     admission = Admission(queue_size)
+    monitor = Monitor(model.engine, admission, log_requests)
 
     async def authorize(request: Request) -> None:
-        check_access(request.headers, api_key)
+        check_access(request.headers, api_key, allowed_origins)
 
-    for router in (_openai_router(model, admission, request_tokens), page_routes.router):
+    for router in (
+        _generation_router(model, admission, request_tokens),
+        model_router(model),
+        page_routes.router,
+    ):
         app.include_router(router, dependencies=[Depends(authorize)])
 
-    # The rest needs no key: a monitor has none, and it is the page that asks for it.
+    @app.get("/metrics", dependencies=[Depends(authorize)])
+    async def metrics() -> Response:
+        return monitor.metrics()
+
+    # The rest needs no key: a probe has none, and it is the page that asks for it.
     @app.get("/health")
     async def health() -> Response:
         engine = model.engine
@@ -56,14 +74,22 @@ def create_app(
     for file in _PAGE_FOLDER.rglob("*"):  # a route for each, so that no other path reaches the disk
         if file.is_file():
             app.add_route(f"/{file.relative_to(_PAGE_FOLDER).as_posix()}", _page_file)
-    for kind in (HttpError, InputError, EngineError, HTTPException, ClientDisconnect):
-        app.add_exception_handler(kind, _error_response)
+
+    app.add_exception_handler(HTTPException, _router_error)
+    app.add_middleware(ExchangeMiddleware, report=monitor.report)
+    if allowed_origins:  # added last and so outermost, which gives errors its headers too
+        app.add_middleware(
+            CORSMiddleware,
+            allow_origins=list(allowed_origins),
+            allow_methods=["GET", "POST"],
+            allow_headers=["*"],  # OpenAI's JavaScript client sends a dozen of its own
+            expose_headers=["Retry-After"],
+        )
     return app
 
 
-def _openai_router(model: ServedModel, admission: Admission, request_tokens: int) -> APIRouter:
+def _generation_router(model: ServedModel, admission: Admission, request_tokens: int) -> APIRouter:
     router = APIRouter(prefix="/v1")
-    started = int(time.time())
 
     @router.post("/completions")
     async def completions(request: Request) -> Response:
@@ -75,11 +101,6 @@ def _openai_router(model: ServedModel, admission: Admission, request_tokens: int
         call = ChatCall(model, await read_fields(request))
         return GenerationResponse(call, admission, Budget(request_tokens))
 
-    @router.get("/models")
-    async def models() -> Response:
-        entry = {"id": model.name, "object": "model", "created": started, "owned_by": "mpengine"}
-        return AsciiJSON({"object": "list", "data": [entry]})
-
     return router
 
 
@@ -88,6 +109,5 @@ async def _page_file(request: Request) -> Response:
     return FileResponse(_PAGE_FOLDER / name, headers=_PAGE_HEADERS)
 
 
-async def _error_response(_request: Request, error: Exception) -> Response:
-    answer = HttpError.of(error)
-    return AsciiJSON(answer.body, answer.status, answer.headers)
+async def _router_error(_request: Request, error: Exception) -> Response:
+    return error_response(HttpError.of(error))

@@ -6,14 +6,21 @@ from http import HTTPStatus
 from typing import Any, TypeAlias
 
 from fastapi import Request
+from fastapi.concurrency import run_in_threadpool
 from fastapi.responses import JSONResponse
 
 from mpengine.errors import InputError
+from mpengine.options.form import MOST_MELODY_CHARACTERS
 from mpengine.server.errors import HttpError
+from mpengine.server.record import record_of
 
 Fields: TypeAlias = dict[str, Any]
 
-_MOST_BODY_BYTES = 1 << 20
+_MOST_PLAIN_BYTES = 1 << 20
+# The fields that hold whole files may come on top of that, and their options have limits of their
+# own. Twice the largest melody leaves room for JSON's escapes.
+_FILE_FIELDS = ("melody", "avoid_copying")
+_MOST_BODY_BYTES = 2 * MOST_MELODY_CHARACTERS
 # No request needs half of this. Far deeper values parse, but overflow the stack when printed.
 _MOST_DEPTH = 32
 _TOO_DEEP = f"the body is nested more than {_MOST_DEPTH} levels deep"
@@ -26,9 +33,50 @@ class AsciiJSON(JSONResponse):
         return json.dumps(content).encode()
 
 
+def error_response(error: HttpError) -> JSONResponse:
+    return AsciiJSON(error.body, error.status, error.headers)
+
+
 async def read_fields(request: Request) -> Fields:
     """The JSON object in a request's body."""
     body = await _read_body(request)
+    if len(body) <= _MOST_PLAIN_BYTES:
+        fields = _parse(body)
+    else:
+        fields = await run_in_threadpool(_parse_with_files, body)
+    record_of(request.scope).field_names = {*fields, *_nested_form(fields)}
+    return fields
+
+
+def _parse_with_files(body: bytes) -> Fields:
+    """Parsing can take thirty times a body's size, so one without a file is refused unread."""
+    if not any(f'"{name}"'.encode() in body for name in _FILE_FIELDS):
+        raise _too_large()
+    fields = _parse(body)
+    others = _without_files(fields) | {"form": _without_files(_nested_form(fields))}
+    if len(json.dumps(others, ensure_ascii=False)) > _MOST_PLAIN_BYTES:
+        raise _too_large()
+    return fields
+
+
+def _nested_form(fields: Fields) -> Fields:
+    form = fields.get("form")
+    return form if isinstance(form, dict) else {}
+
+
+def _without_files(fields: Fields) -> Fields:
+    return {name: value for name, value in fields.items() if name not in _FILE_FIELDS}
+
+
+def _too_large() -> HttpError:
+    message = (
+        f"a request's body may have {_MOST_PLAIN_BYTES} bytes, "
+        f"or {_MOST_BODY_BYTES} with its {' and '.join(_FILE_FIELDS)}"
+    )
+    return HttpError(HTTPStatus.REQUEST_ENTITY_TOO_LARGE, message)
+
+
+def _parse(body: bytes) -> Fields:
     try:
         fields = json.loads(body, parse_float=_finite_float, parse_constant=_finite_float)
     except RecursionError:
@@ -47,16 +95,13 @@ def without_nulls(fields: Fields) -> Fields:
 
 
 async def _read_body(request: Request) -> bytes:
-    too_large = HttpError(
-        HTTPStatus.REQUEST_ENTITY_TOO_LARGE, f"a request's body may have {_MOST_BODY_BYTES} bytes"
-    )
     if int(request.headers.get("content-length", 0)) > _MOST_BODY_BYTES:
-        raise too_large
+        raise _too_large()
     body = bytearray()
     async for part in request.stream():  # a chunked body states no length
         body += part
         if len(body) > _MOST_BODY_BYTES:
-            raise too_large
+            raise _too_large()
     return bytes(body)
 
 

@@ -1,5 +1,6 @@
 """The limit on what one call may cost, in time and in the size of its answer."""
 
+from mpengine.decoding.request import Request
 from mpengine.errors import InputError
 from mpengine.options import SamplingParams
 
@@ -7,8 +8,9 @@ from mpengine.options import SamplingParams
 # default, so a call with default options meets the limit on new tokens first.
 _COMPUTED_PER_TOKEN = 8
 # Entries that an answer may hold for each token of the limit. An entry is a token, one of its
-# alternatives or an echoed character, and takes up to about a hundred bytes of JSON.
+# alternatives or some echoed characters, and takes up to about a hundred bytes of JSON.
 _ENTRIES_PER_TOKEN = 4
+_CHARACTERS_PER_ENTRY = 16  # as an escape, a character takes six bytes
 
 
 class Budget:
@@ -18,16 +20,19 @@ class Budget:
         self._most_tokens = most_tokens
         self._new_tokens = 0
         self._computed_tokens = 0
-        self._entries = 0
+        self.entries = 0
 
-    def charge(self, params: SamplingParams, echoed_characters: int) -> None:
-        """Count one prompt. `params` are the engine's, since a form may set the length."""
+    def charge(self, request: Request, echoed_characters: int) -> None:
+        """Count one prompt, by the engine's own options for it, since a form may set the length."""
+        params = request.params
+        scored_tokens = request.prompt_tokens if request.prompt_scores else 0
         length = max(params.max_new_tokens, 1)  # an empty choice still has its fields
         new_tokens = length * params.num_samples
         self._new_tokens += new_tokens
         self._computed_tokens += length * _sequences(params)
-        self._entries += new_tokens * (1 + params.top_logprobs)
-        self._entries += echoed_characters * params.num_samples
+        entries = (length + scored_tokens) * (1 + params.top_logprobs)
+        entries += echoed_characters // _CHARACTERS_PER_ENTRY
+        self.entries += entries * params.num_samples
 
         if params.max_new_tokens < 0 or self._new_tokens > self._most_tokens:
             raise InputError(f"a request may ask for {self._most_tokens} new tokens in all")
@@ -38,9 +43,9 @@ class Budget:
                 "ask for fewer of those, or lower max_tokens"
             )
         most_entries = self._most_tokens * _ENTRIES_PER_TOKEN
-        if self._entries > most_entries:
+        if self.entries > most_entries:
             raise InputError(
-                f"an answer may hold {most_entries} tokens, logprobs and echoed characters: "
+                f"an answer may hold {most_entries} tokens and logprobs, counting what it echoes: "
                 "ask for fewer logprobs, no echo, or a lower n or max_tokens"
             )
 

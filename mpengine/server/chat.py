@@ -5,34 +5,9 @@ from typing import Any
 from mpengine.decoding.request import Chunk, Request
 from mpengine.errors import InputError
 from mpengine.server.bodies import Fields, without_nulls
-from mpengine.server.protocol import Call, ServedModel, refuse_unsupported, rename, scored_tokens
-
-# Fields that we cannot honour, each with the values that ask for nothing.
-_UNSUPPORTED: dict[str, list[Any]] = {
-    "tools": [[]],
-    "tool_choice": ["none", "auto"],
-    "functions": [[]],
-    "function_call": ["none", "auto"],
-    "web_search_options": [],
-    "response_format": [{"type": "text"}],
-    "modalities": [["text"]],
-    "audio": [],
-    "moderation": [],
-    "reasoning_effort": [],
-    "verbosity": ["medium"],
-    "store": [False],
-}
-# Fields that leave the reply as it is: labels, and hints for OpenAI's own routing and caches.
-_WITHOUT_EFFECT = (
-    "metadata",
-    "parallel_tool_calls",
-    "prediction",
-    "prompt_cache_key",
-    "prompt_cache_options",
-    "prompt_cache_retention",
-    "safety_identifier",
-    "service_tier",
-)
+from mpengine.server.fields import refuse_unless, rename
+from mpengine.server.logprobs import scored_tokens
+from mpengine.server.protocol import Call, ServedModel
 
 
 class ChatCall(Call):
@@ -41,20 +16,14 @@ class ChatCall(Call):
     event_object = "chat.completion.chunk"
 
     def __init__(self, model: ServedModel, fields: Fields) -> None:
-        refuse_unsupported(fields, _UNSUPPORTED)
-        for name in _WITHOUT_EFFECT:
-            fields.pop(name, None)
-        self._messages = fields.pop("messages", None)  # the engine checks their shape
-        _refuse_all_but_text(self._messages)
+        self._messages = take_messages(fields)
         if fields.setdefault("prompt_format", "chat") != "chat":
             raise InputError("another prompt_format than chat needs /v1/completions")
-        _unpack_template_kwargs(fields)
-        rename(fields, "max_completion_tokens", "max_tokens")
         super().__init__(model, fields, prompt_count=1)
         self._tokenizer = model.engine.tokenizer
 
-    def submit(self, prompt: int) -> Request:
-        return self.model.engine.submit_chat(self._messages, self.params, self.stream)
+    async def submit(self, prompt: int) -> Request:
+        return await self.model.engine.asubmit_chat(self._messages, self.params, self.stream)
 
     def opening_choices(self) -> list[Fields]:
         """The role of each choice, alone and in order.
@@ -67,7 +36,7 @@ class ChatCall(Call):
             for index in range(self.params.num_samples)
         ]
 
-    def choice_fields(self, index: int, chunks: list[Chunk]) -> Fields:
+    def choice_fields(self, index: int, request: Request, chunks: list[Chunk]) -> Fields:
         content = "".join(chunk.text for chunk in chunks)
         reasoning = "".join(chunk.reasoning for chunk in chunks)
         logprobs = self._logprobs(chunks) if self.params.logprobs else None
@@ -94,6 +63,15 @@ class ChatCall(Call):
         piece = self._tokenizer.piece(token)  # empty for an end token
         label = self._tokenizer.label(token)
         return {"token": label, "logprob": logprob, "bytes": list(piece) or None}
+
+
+def take_messages(fields: Fields) -> Any:
+    """Remove the messages, and give the switch for their template our own name."""
+    refuse_unless(fields, "add_special_tokens", (False,))  # the template adds its own
+    _unpack_template_kwargs(fields)
+    messages = fields.pop("messages", None)  # the engine checks their shape
+    _refuse_all_but_text(messages)
+    return messages
 
 
 def _unpack_template_kwargs(fields: Fields) -> None:

@@ -4,15 +4,11 @@ from typing import Any
 
 from mpengine.decoding.request import Chunk, Request
 from mpengine.errors import InputError
-from mpengine.options import Options, SamplingParams, option
+from mpengine.options import Form, Options, SamplingParams, option
 from mpengine.server.bodies import Fields
-from mpengine.server.protocol import (
-    Call,
-    ServedModel,
-    refuse_unsupported,
-    scored_tokens,
-    take_fields,
-)
+from mpengine.server.fields import refuse_unless, take_fields
+from mpengine.server.logprobs import ScoredToken, prompt_offsets, scored_tokens
+from mpengine.server.protocol import Call, ServedModel
 from mpengine.text.prompt import Text
 
 
@@ -28,8 +24,9 @@ class CompletionCall(Call):
 
     def __init__(self, model: ServedModel, fields: Fields) -> None:
         own = _CompletionFields(**take_fields(fields, _CompletionFields))
-        refuse_unsupported(fields, {"suffix": [""]})
-        self._prompts = _parse_prompts(fields.pop("prompt", None))
+        refuse_unless(fields, "add_special_tokens", (True,))
+        has_form = "form" in fields or not fields.keys().isdisjoint(Form.model_fields)
+        self._prompts = _parse_prompts(fields.pop("prompt", "" if has_form else None))
         # Here `logprobs` is the count of alternatives, and our own option of that name a switch.
         if not isinstance(fields.get("logprobs", False), bool):
             fields["top_logprobs"] = fields["logprobs"]
@@ -37,13 +34,12 @@ class CompletionCall(Call):
         super().__init__(model, fields, len(self._prompts))
         if own.best_of not in (None, self.params.num_samples):
             raise InputError("best_of is not supported, unless it equals n")
-        if own.echo and self.params.logprobs:
-            raise InputError("echo is not supported together with logprobs")
         self._echo = own.echo
         self._tokenizer = model.engine.tokenizer
-        self._prompt_texts: dict[int, str] = {}
         self._started_choices: set[int] = set()
-        self._text_offsets: dict[int, int] = {}  # for each choice, where its next token starts
+        # These are worked out once for a prompt, however many choices it has.
+        self._prompt_texts: dict[int, str] = {}
+        self._prompt_logprobs: dict[int, Fields] = {}
 
     def _with_defaults(self, given: SamplingParams) -> SamplingParams:
         """The server's `--system` and `--thinking` are for chats, and leave a raw prompt raw."""
@@ -54,30 +50,38 @@ class CompletionCall(Call):
             return params
         return params.replace(system=None, thinking=None)
 
-    def submit(self, prompt: int) -> Request:
-        return self.model.engine.submit(self._prompts[prompt], self.params, self.stream)
+    async def submit(self, prompt: int) -> Request:
+        score_prompt = self._echo and self.params.logprobs
+        engine = self.model.engine
+        return await engine.asubmit(self._prompts[prompt], self.params, self.stream, score_prompt)
 
     def echoed_characters(self, prompt: int) -> int:
         return len(self._prompt_text(prompt)) if self._echo else 0
 
-    def choice_fields(self, index: int, chunks: list[Chunk]) -> Fields:
+    def choice_fields(self, index: int, request: Request, chunks: list[Chunk]) -> Fields:
         prompt = index // self.params.num_samples
-        is_first = index not in self._started_choices
+        echoes = self._echo and index not in self._started_choices
         self._started_choices.add(index)
         text = "".join(chunk.text for chunk in chunks)
-        if is_first and self._echo:
+        if echoes:
             text = self._prompt_text(prompt) + text
-        fields: Fields = {"text": text, "logprobs": None}
+
+        logprobs = None
         if self.params.logprobs:
-            if is_first:
-                self._text_offsets[index] = len(self._prompt_text(prompt))
-            fields["logprobs"] = self._logprobs(index, chunks)
+            tokens = scored_tokens(chunks)
+            # As at OpenAI, offsets count from the start of the prompt, echoed or not.
+            prompt_length = len(self._prompt_text(prompt))
+            offsets = [prompt_length + token.text_offset for token in tokens]
+            logprobs = self._columns(tokens) | {"text_offset": offsets}
+            if echoes:
+                logprobs = _joined(self._logprobs_of_prompt(prompt, request), logprobs)
+
+        fields: Fields = {"text": text, "logprobs": logprobs}
         if reasoning := "".join(chunk.reasoning for chunk in chunks):
             fields["reasoning"] = reasoning
         return fields
 
     def _prompt_text(self, prompt: int) -> str:
-        """A prompt of ids is decoded once, however many choices it has."""
         given = self._prompts[prompt]
         if isinstance(given, str):
             return given
@@ -85,14 +89,22 @@ class CompletionCall(Call):
             self._prompt_texts[prompt] = self._tokenizer.decode(given)
         return self._prompt_texts[prompt]
 
-    def _logprobs(self, index: int, chunks: list[Chunk]) -> Fields:
-        offsets = []
-        for chunk in chunks:
-            offsets += [self._text_offsets[index]] * len(chunk.token_ids)
-            self._text_offsets[index] += len(chunk.text)
+    def _logprobs_of_prompt(self, prompt: int, request: Request) -> Fields:
+        if prompt not in self._prompt_logprobs:
+            assert request.prompt_scores
+            ids = request.prompt_ids
+            first = {  # nothing predicts it
+                "tokens": [self._tokenizer.label(ids[0])],
+                "token_logprobs": [None],
+                "top_logprobs": [None],
+            }
+            others = self._columns(scored_tokens(list(request.prompt_scores)))
+            offsets = prompt_offsets(self._tokenizer, ids, self._prompt_text(prompt))
+            self._prompt_logprobs[prompt] = _joined(first, others) | {"text_offset": offsets}
+        return self._prompt_logprobs[prompt]
 
+    def _columns(self, tokens: list[ScoredToken]) -> Fields:
         label = self._tokenizer.label
-        tokens = scored_tokens(chunks)
         top_logprobs = []
         for token in tokens:
             # Two tokens may have one label. The likelier, or the chosen one, is written last.
@@ -102,8 +114,11 @@ class CompletionCall(Call):
             "tokens": [label(token.id) for token in tokens],
             "token_logprobs": [token.logprob for token in tokens],
             "top_logprobs": top_logprobs,
-            "text_offset": offsets,
         }
+
+
+def _joined(earlier: Fields, later: Fields) -> Fields:
+    return {name: column + later[name] for name, column in earlier.items()}
 
 
 def _parse_prompts(prompt: Any) -> list[Text]:

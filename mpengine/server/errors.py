@@ -4,8 +4,11 @@ from http import HTTPStatus
 from typing import Any
 
 from starlette.exceptions import HTTPException
+from starlette.requests import ClientDisconnect
 
-from mpengine.errors import InputError
+from mpengine.errors import EngineError, InputError
+
+_CLIENT_CLOSED_REQUEST = 499  # nginx's status for it, which only the log will see
 
 
 class HttpError(Exception):
@@ -25,12 +28,16 @@ class HttpError(Exception):
     @classmethod
     def of(cls, error: Exception) -> "HttpError":
         if isinstance(error, HttpError):
-            return error
+            return error.with_traceback(None)  # whose frames would keep the call's memory
         if isinstance(error, HTTPException):  # the router's own, such as an unknown path
             return cls(error.status_code, error.detail)
         if isinstance(error, InputError):
             return cls(HTTPStatus.BAD_REQUEST, str(error))
-        return cls(HTTPStatus.SERVICE_UNAVAILABLE, str(error))
+        if isinstance(error, EngineError):
+            return cls(HTTPStatus.SERVICE_UNAVAILABLE, str(error))
+        if isinstance(error, ClientDisconnect):
+            return cls(_CLIENT_CLOSED_REQUEST, "the client left", "client_left")
+        return cls(HTTPStatus.INTERNAL_SERVER_ERROR, "the server failed: its log has the cause")
 
     @property
     def body(self) -> dict[str, Any]:

@@ -1,26 +1,26 @@
 """One call to either endpoint, from admission to its last byte or the client's leaving."""
 
 import asyncio
-import json
 import time
-from collections.abc import AsyncIterator
-from contextlib import suppress
 from http import HTTPStatus
 
 from fastapi.concurrency import run_in_threadpool
-from fastapi.responses import Response, StreamingResponse
+from fastapi.responses import Response
+from starlette.requests import ClientDisconnect
 from starlette.types import Message, Receive, Scope, Send
 
 from mpengine.decoding.request import Request
-from mpengine.errors import EngineError, InputError
+from mpengine.server import events
 from mpengine.server.admission import Admission, Ticket
-from mpengine.server.bodies import AsciiJSON, Fields
+from mpengine.server.answer import Answer
+from mpengine.server.bodies import AsciiJSON
 from mpengine.server.budget import Budget
 from mpengine.server.errors import HttpError
-from mpengine.server.protocol import Answer, Call
+from mpengine.server.protocol import Call
+from mpengine.server.record import record_of
 
 _EVENT_SECONDS = 0.03  # tokens that come faster share an event, which leaves the cores to the model
-_LAST_EVENT = "data: [DONE]\n\n"
+_MOST_ENTRIES_ON_LOOP = 4096  # a larger answer takes milliseconds, and is put together on a thread
 
 
 class GenerationResponse(Response):
@@ -32,110 +32,98 @@ class GenerationResponse(Response):
         self._admission = admission
         self._budget = budget
         self._requests: list[Request] = []
-        self._has_news = asyncio.Event()  # a request has more chunks, or is done
-        self._is_cancelled = False
-        self._is_evicted = False
+        self._task = asyncio.current_task()
+        self._interruption: Exception | None = None
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        with self._admission.admit(self._call.prompt_count, self._evict) as ticket:
-            disconnect_watcher = asyncio.create_task(self._cancel_on_disconnect(receive))
-            try:
-                # Tokenizing and compiling a form would hold up the event loop.
-                await run_in_threadpool(self._submit, asyncio.get_running_loop())
+        disconnect_watcher = asyncio.create_task(self._watch_for_disconnect(receive))
+        record = record_of(scope)
+        try:
+            with self._admission.admit(self._call.prompt_count, self._evict) as ticket:
+                await self._submit()
                 answer = Answer(self._call, self._requests)
+                record.answer_id = answer.id
                 if self._call.stream:
-                    await self._send_stream(answer, ticket, send)
+                    await _Stream(answer, ticket, send).run(self._requests)
                 else:
-                    await self._wait_until_done()
-                    whole = await run_in_threadpool(lambda: AsciiJSON(answer.whole()))
+                    whole = await self._whole(answer)
                     await whole(scope, receive, send)
-            finally:
-                disconnect_watcher.cancel()
-                self._cancel()
-
-    def _submit(self, loop: asyncio.AbstractEventLoop) -> None:
-        def wake() -> None:  # on the engine's thread
-            if not self._has_news.is_set():
-                with suppress(RuntimeError):  # the loop has closed
-                    loop.call_soon_threadsafe(self._has_news.set)
-
-        for prompt in range(self._call.prompt_count):
-            request = self._call.submit(prompt)
-            request.wake_reader = wake
-            self._requests.append(request)
-            self._budget.charge(request.params, self._call.echoed_characters(prompt))
-            if self._is_cancelled:  # the client left while this prompt was being submitted
+        except asyncio.CancelledError:
+            if not (self._task and self._interruption):
+                raise
+            self._task.uncancel()
+            raise self._interruption from None
+        finally:
+            disconnect_watcher.cancel()
+            for request in self._requests:
                 request.cancel()
-                return
+                record.count(request)
+            self._requests.clear()  # with what the client has not read
 
-    def _cancel(self) -> None:
-        self._is_cancelled = True
+    async def _submit(self) -> None:
+        for prompt in range(self._call.prompt_count):
+            request = await self._call.submit(prompt)
+            self._requests.append(request)
+            self._budget.charge(request, self._call.echoed_characters(prompt))
+
+    async def _whole(self, answer: Answer) -> Response:
         for request in self._requests:
-            request.cancel()
+            await _wait_for_prompt_scores(request)
+            await request.await_done()
+        if self._budget.entries <= _MOST_ENTRIES_ON_LOOP:
+            return AsciiJSON(answer.whole())
+        return await run_in_threadpool(lambda: AsciiJSON(answer.whole()))
 
-    async def _cancel_on_disconnect(self, receive: Receive) -> None:
+    def _interrupt(self, cause: Exception) -> None:
+        """Make `__call__` raise this, wherever it is waiting."""
+        if self._task and not self._interruption:
+            self._interruption = cause
+            self._task.cancel()
+
+    async def _watch_for_disconnect(self, receive: Receive) -> None:
         while (await receive())["type"] != "http.disconnect":
             pass
-        self._cancel()
+        self._interrupt(ClientDisconnect())
 
     def _evict(self) -> None:
-        """Drop what the client has not read. If it reads on, it is told so."""
-        self._is_evicted = True
-        self._cancel()
-        self._requests.clear()
+        message = "this stream was not read, and other requests needed its place"
+        self._interrupt(HttpError(HTTPStatus.REQUEST_TIMEOUT, message, "stream_not_read"))
 
-    def _raise_if_evicted(self) -> None:
-        if self._is_evicted:
-            message = "this stream was not read, and other requests needed its place"
-            raise HttpError(HTTPStatus.REQUEST_TIMEOUT, message, "stream_not_read")
 
-    async def _wait_until_done(self) -> None:
-        for request in self._requests:
-            self._has_news.clear()
-            while not request.done:
-                await self._has_news.wait()
-                self._has_news.clear()
+class _Stream:
+    """Sends the events of each prompt as they come."""
 
-    async def _send_stream(self, answer: Answer, ticket: Ticket, send: Send) -> None:
-        async def timed_send(message: Message) -> None:
-            ticket.sending_since = time.monotonic()
-            await send(message)
-            ticket.sending_since = None
+    def __init__(self, answer: Answer, ticket: Ticket, send: Send) -> None:
+        self._answer = answer
+        self._ticket = ticket
+        self._send = send
+        self._sending = asyncio.Lock()
 
-        stream = StreamingResponse(self._encoded_events(answer), media_type="text/event-stream")
-        await stream.stream_response(timed_send)
-
-    async def _encoded_events(self, answer: Answer) -> AsyncIterator[str]:
+    async def run(self, requests: list[Request]) -> None:
+        await self._timed_send(events.start_message())
+        if opening := self._answer.opening_events():
+            await self._timed_send(events.body_message(opening))
+        relays = [asyncio.create_task(self._relay(*each)) for each in enumerate(requests)]
         try:
-            # A call can be evicted during any send: that of the headers, or of an event.
-            self._raise_if_evicted()
-            async for event in self._events(answer):
-                yield _encode(event)
-                self._raise_if_evicted()
-        except (HttpError, InputError, EngineError) as error:  # the status has been sent already
-            yield _encode(HttpError.of(error).body)
-        yield _LAST_EVENT
+            await asyncio.gather(*relays)
+        finally:
+            for relay in relays:
+                relay.cancel()
+        await self._timed_send(events.body_message(self._answer.closing_events(), is_last=True))
 
-    async def _events(self, answer: Answer) -> AsyncIterator[Fields]:
-        for event in answer.opening_events():
-            yield event
-        unfinished = set(range(len(self._requests)))
-        while unfinished:
-            self._has_news.clear()
-            for prompt in sorted(unfinished):
-                chunks = self._requests[prompt].take(block=False)
-                if chunks is None:
-                    unfinished.remove(prompt)
-                    continue
-                for event in answer.events(prompt, chunks):
-                    yield event
-            # A request that is done will wake nobody again, so its end is read at once.
-            if unfinished and not any(self._requests[prompt].done for prompt in unfinished):
-                await asyncio.sleep(_EVENT_SECONDS)
-                await self._has_news.wait()
-        if self._call.include_usage:
-            yield answer.usage_event()
+    async def _relay(self, prompt: int, request: Request) -> None:
+        await _wait_for_prompt_scores(request)
+        while chunks := await request.atake():
+            await self._timed_send(events.body_message(self._answer.events(prompt, chunks)))
+            await request.await_done(timeout=_EVENT_SECONDS)
+
+    async def _timed_send(self, message: Message) -> None:
+        async with self._sending:
+            self._ticket.sending_since = time.monotonic()
+            await self._send(message)
+            self._ticket.sending_since = None
 
 
-def _encode(event: Fields) -> str:
-    return f"data: {json.dumps(event)}\n\n"
+async def _wait_for_prompt_scores(request: Request) -> None:
+    if request.prompt_scores:
+        await request.prompt_scores.await_done()

@@ -161,7 +161,8 @@ def test_a_form_shapes_the_reply(create):
 def test_a_dead_end_is_reported_as_one(chat_server, create):
     every_token = [[id] for id in range(chat_server.engine.config.vocab_size)]
     [choice] = create(extra_body={"bad_words_ids": every_token, "min_new_tokens": 1}).choices
-    assert (choice.message.content, choice.finish_reason) == ("", "dead_end")
+    assert choice.message.content == ""
+    assert (choice.finish_reason, choice.stop_reason) == ("length", "dead_end")
 
 
 @pytest.mark.parametrize("path", [PATH, "/v1/completions"])

@@ -21,7 +21,7 @@ PATH = "/v1/completions"
     ("fields", "cause"),
     [
         ({"prompt": "春" * 1000, "max_tokens": 0, "n": 10_000, "echo": True}, "echo"),
-        ({"prompt": [5] * 1000, "max_tokens": 0, "n": 1000, "echo": True}, "echo"),
+        ({"prompt": [5] * 1000, "max_tokens": 0, "n": 10_000, "echo": True}, "echo"),
         ({"prompt": ["春"] * 7, "max_tokens": 0, "n": 10_000}, "65536 new tokens"),
         ({"max_tokens": 60_000, "logprobs": 20, "stop": "\n"}, "logprobs"),
         ({"max_tokens": 60_000, "num_beams": 16, "stop": "\n"}, "beam"),
