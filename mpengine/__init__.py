@@ -3,6 +3,7 @@
 from mpengine.decoding.request import Chunk, Request, Result
 from mpengine.engine import Engine
 from mpengine.errors import EngineError, InputError
+from mpengine.lyrics.songs import render
 from mpengine.options import Form, SamplingParams
 
 __all__ = [
@@ -14,5 +15,6 @@ __all__ = [
     "Request",
     "Result",
     "SamplingParams",
+    "render",
 ]
 __version__ = "0.2.0"

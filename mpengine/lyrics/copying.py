@@ -98,7 +98,7 @@ class CopyGuard:
 
     def banned(self, tail: str) -> list[int]:
         """The indices of the texts that would complete a run after this tail, or that hold one."""
-        banned = set()
+        banned: set[int] = set()
         for remainder in self._runs.remainders(tail):
             banned.update(self._by_opening.get(remainder, ()))
         for size in range(min(_ANCHOR, len(tail) + 1)):

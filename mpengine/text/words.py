@@ -15,3 +15,9 @@ _SEGMENTER = jieba.Tokenizer()
 def cut_words(text: str) -> list[str]:
     """The words, marks and spaces that make up the text. The first call loads the dictionary."""
     return list(_SEGMENTER.cut(text))
+
+
+def word_counts() -> dict[str, int]:
+    """How common each word of the dictionary is. What only begins a word has the count 0."""
+    _SEGMENTER.check_initialized()
+    return _SEGMENTER.FREQ

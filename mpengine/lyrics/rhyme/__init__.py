@@ -4,6 +4,7 @@ from collections.abc import Mapping
 
 from mpengine.errors import InputError
 from mpengine.lyrics.rhyme.book import LEVEL, OBLIQUE, Reading, RhymeBook
+from mpengine.lyrics.rhyme.cantonese import CantoneseBook
 from mpengine.lyrics.rhyme.classical import CilinBook, PingshuiBook
 from mpengine.lyrics.rhyme.mandarin import FINALS, NEW_FINALS, MandarinBook
 from mpengine.lyrics.script import to_simplified
@@ -19,6 +20,7 @@ _BOOKS = {
         PingshuiBook(),
         CilinBook(),
         MandarinBook("中华新韵", NEW_FINALS),
+        CantoneseBook(),
     )
 }
 _OTHER_NAMES = {
@@ -26,6 +28,7 @@ _OTHER_NAMES = {
     "词林": "词林正韵", "词韵": "词林正韵", "cilin": "词林正韵",
     "新韵": "中华新韵", "十四韵": "中华新韵", "xinyun": "中华新韵",
     "shisanzhe": "十三辙",
+    "粤韵": "粤语", "cantonese": "粤语",
 }  # fmt: skip
 
 
@@ -39,7 +42,9 @@ def rhyme_book(name: str | None = None) -> RhymeBook:
 
 
 def book_of_form(form: Form, default: str | None = None) -> RhymeBook:
-    """The book that the form names, or else its pattern's."""
+    """The book that the form names, or else its pattern's, or else its language's."""
+    if default is None and form.language == "cantonese":
+        default = CantoneseBook.name
     return rhyme_book(form.rhyme_book or default)
 
 

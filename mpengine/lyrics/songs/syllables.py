@@ -81,6 +81,18 @@ def split_phrases(line: str) -> list[Phrase]:
     return phrases
 
 
+def syllables_of(line: str) -> list[list[str]]:
+    """For each phrase, what stands under each of its notes. A longer word takes the first."""
+    return [
+        [
+            "" if index else part[0]
+            for part in _SUNG.finditer(phrase.text)
+            for index in range(_syllables_in(part))
+        ]
+        for phrase in split_phrases(line)
+    ]
+
+
 def _syllables_in(part: re.Match[str]) -> int:
     if part["character"]:
         return 1
