@@ -10,7 +10,14 @@ from mpengine.lyrics.characters import HAN, han_only
 from mpengine.lyrics.pattern import Echo
 from mpengine.lyrics.rhyme import LEVEL, OBLIQUE, RhymeBook
 from mpengine.lyrics.script import to_simplified, variants
-from mpengine.lyrics.verse.metre import FREE, OPPOSITE, PREFERRED, Metre, Phrase
+from mpengine.lyrics.verse.metre import (
+    FREE,
+    OPPOSITE,
+    PREFERRED,
+    Metre,
+    Phrase,
+    settle_repeated_tones,
+)
 from mpengine.options import MOST_LINE_CHARACTERS
 
 COUPLET = "对联"
@@ -55,7 +62,7 @@ def couplet_metre(first_line: str, book: RhymeBook) -> Metre:
         tones = _opposite_tones(text, book, is_last)
         phrases.append(Phrase(tones, separator, echoes=echoes, parallel_to=text))
     unused = frozenset("".join(map(variants, "".join(texts))))
-    return Metre(_settle_repeated_tones(phrases), COUPLET_BOOK, (COUPLET,), unused=unused)
+    return Metre(settle_repeated_tones(phrases), COUPLET_BOOK, (COUPLET,), unused=unused)
 
 
 def _opposite_tones(clause: str, book: RhymeBook, is_last: bool) -> str:
@@ -91,23 +98,6 @@ def _repeats(clauses: Sequence[str]) -> list[tuple[Echo, ...]]:
             )
         )
     return repeats
-
-
-def _settle_repeated_tones(phrases: Sequence[Phrase]) -> tuple[Phrase, ...]:
-    """A repeated character has one tone, so all of its places take the rule of the last one."""
-    places: dict[tuple[int, int], list[tuple[int, int]]] = {}
-    for index, phrase in enumerate(phrases):
-        for echo in phrase.echoes:
-            source = (echo.source, echo.source_offset)
-            places.setdefault(source, [source]).append((index, echo.offset))
-    tones = [list(phrase.tones) for phrase in phrases]
-    for group in places.values():
-        fixed = [tones[index][place] for index, place in group if tones[index][place] != FREE]
-        for index, place in group:
-            tones[index][place] = fixed[-1] if fixed else FREE
-    return tuple(
-        phrase._replace(tones="".join(own)) for phrase, own in zip(phrases, tones, strict=True)
-    )
 
 
 @build_once

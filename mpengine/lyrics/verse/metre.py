@@ -7,7 +7,7 @@ The tones of a phrase are a string with one sign for each place:
     中      free
 """
 
-from collections.abc import Hashable, Mapping
+from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cache
 from typing import NamedTuple
@@ -19,6 +19,10 @@ FREE = "中"
 PREFERRED = {LEVEL: "○", OBLIQUE: "●"}
 TONE_OF_SIGN = {LEVEL: LEVEL, OBLIQUE: OBLIQUE, "○": LEVEL, "●": OBLIQUE}
 OPPOSITE = {LEVEL: OBLIQUE, OBLIQUE: LEVEL}
+ENTERING = "入"
+NOT_ENTERING = "上去"
+
+Place = tuple[int, int]  # the index of a phrase, and an offset in it
 
 _PREFERRED_AS_REQUIRED = str.maketrans(TONE_OF_SIGN)
 
@@ -59,7 +63,8 @@ class Metre(NamedTuple):
     names: tuple[str, ...] = ()  # the usual one first
     variant: str = ""  # what tells it from the others of that name
     rank: int = 0  # a variant of a higher rank is written only to suit the user
-    prefers_entering_rhymes: bool = False
+    examples: int = 0  # in the corpus
+    oblique_rhymes: str | None = None  # ENTERING or NOT_ENTERING, where custom has a preference
     is_regulated: bool = False  # so a lone level tone (孤平) is a fault, and not only avoided
     unused: frozenset[str] = frozenset()
 
@@ -68,9 +73,18 @@ class Metre(NamedTuple):
         return tuple(phrase.length for phrase in self.phrases)
 
 
+def is_required(sign: str) -> bool:
+    return sign in (LEVEL, OBLIQUE)
+
+
+def risks_lone_level(tones: str) -> bool:
+    """Its two free places could make the ending 仄平仄仄平, with a lone level tone (孤平)."""
+    return tones[-5:].translate(_PREFERRED_AS_REQUIRED) == "中平中仄平"
+
+
 def without_lone_level(tones: str) -> tuple[str, ...]:
-    """The same rule as alternatives, none of which allows the ending 仄平仄仄平 (孤平)."""
-    if tones[-5:].translate(_PREFERRED_AS_REQUIRED) != "中平中仄平":
+    """The same rule as alternatives, in each of which one of those places is level."""
+    if not risks_lone_level(tones):
         return (tones,)
     return tones[:-5] + LEVEL + tones[-4:], tones[:-3] + LEVEL + tones[-2:]
 
@@ -108,6 +122,46 @@ def _writable_tones(book: RhymeBook) -> Mapping[str, Hashable]:
     return {**book.usual_tones, **dict.fromkeys(book.either_tone, FREE)}
 
 
+def repeated_places(phrases: Sequence[Phrase]) -> list[list[Place]]:
+    """Each group of places that hold one character, in order."""
+    groups: dict[Place, list[Place]] = {}
+    group_of: dict[Place, list[Place]] = {}
+    for index, phrase in enumerate(phrases):
+        for echo in phrase.echoes:
+            for step in range(echo.length):
+                source = (echo.source, echo.source_offset + step)
+                group = group_of.get(source) or groups.setdefault(source, [source])
+                group.append((index, echo.offset + step))
+                group_of[group[-1]] = group
+    return list(groups.values())
+
+
+def settle_repeated_tones(phrases: Sequence[Phrase]) -> tuple[Phrase, ...]:
+    """A repeated character has one tone: that of the last of its places to have a rule.
+
+    A place that had another rule, or none, only prefers that tone.
+    """
+    signs = [list(phrase.tones) for phrase in phrases]
+    for group in repeated_places(phrases):
+        own = [TONE_OF_SIGN.get(signs[index][offset]) for index, offset in group]
+        tone = next(filter(None, reversed(own)), None)
+        for (index, offset), own_tone in zip(group, own, strict=True):
+            if tone and own_tone != tone:
+                signs[index][offset] = PREFERRED[tone]
+    return tuple(
+        phrase._replace(tones="".join(tones)) for phrase, tones in zip(phrases, signs, strict=True)
+    )
+
+
+def laid_out(phrases: Sequence[Phrase]) -> tuple[Phrase, ...]:
+    """With a line for each sentence, as the bundled model has read its poems."""
+    broken = [
+        phrase._replace(separator="。\n") if phrase.separator == "。" else phrase
+        for phrase in phrases[:-1]
+    ]
+    return (*broken, phrases[-1]._replace(separator="。"))
+
+
 def fit_rhymes_to_book(metre: Metre, book: RhymeBook) -> Metre:
     """In a book whose classes have one tone each, a rhyme that crosses tones becomes two."""
     if book.classes_with_tone(LEVEL) & book.classes_with_tone(OBLIQUE):
@@ -124,6 +178,15 @@ def fit_rhymes_to_book(metre: Metre, book: RhymeBook) -> Metre:
     return metre._replace(phrases=tuple(phrases))
 
 
+def customary_classes(metre: Metre, book: RhymeBook) -> frozenset[str]:
+    """Those that custom prefers for an oblique rhyme. Mandarin's books have no 入 to prefer."""
+    if metre.oblique_rhymes == NOT_ENTERING:
+        return frozenset(book.classes) - book.entering_classes
+    if metre.oblique_rhymes == ENTERING and book.entering_classes:
+        return book.entering_classes
+    return frozenset(book.classes)
+
+
 def rhyme_letter(index: int) -> str:
     """A to Z, and then A2 and so on."""
     lap, place = divmod(index, 26)
@@ -137,8 +200,8 @@ def to_pattern(metre: Metre, book: RhymeBook) -> Pattern:
     for phrase in metre.phrases:
         if phrase.letter and phrase.last_tone:
             allowed = book.classes_with_tone(phrase.last_tone)
-            if phrase.last_tone == OBLIQUE and metre.prefers_entering_rhymes:
-                allowed = book.entering_classes or allowed
+            if phrase.last_tone == OBLIQUE:
+                allowed &= customary_classes(metre, book)
             classes[phrase.letter] = classes.get(phrase.letter, allowed) & allowed
     phrases = tuple(
         PhrasePattern(
@@ -152,4 +215,6 @@ def to_pattern(metre: Metre, book: RhymeBook) -> Pattern:
         )
         for phrase in metre.phrases
     )
-    return Pattern(phrases, names=metre.names, rhyme_book=book.name, unused=metre.unused)
+    return Pattern(
+        phrases, names=metre.names, rhyme_book=book.name, unused=metre.unused, rank=metre.rank
+    )

@@ -3,14 +3,14 @@
 from functools import cache
 
 from mpengine.lyrics.rhyme import LEVEL
-from mpengine.lyrics.verse.metre import FREE, OPPOSITE, Licence, Metre, Phrase
+from mpengine.lyrics.verse.metre import FREE, OPPOSITE, Licence, Metre, Phrase, laid_out
 
 # The length and count of the lines, and the other names.
 REGULATED_FORMS = {
-    "五绝": (5, 4, ("五言绝句",)),
-    "七绝": (7, 4, ("七言绝句",)),
-    "五律": (5, 8, ("五言律诗",)),
-    "七律": (7, 8, ("七言律诗",)),
+    "七绝": (7, 4, ("七言绝句", "绝句")),
+    "七律": (7, 8, ("七言律诗", "律诗")),
+    "五绝": (5, 4, ("五言绝句", "绝句")),
+    "五律": (5, 8, ("五言律诗", "律诗")),
 }
 # Each line opposes the one before it in a couplet (对), and agrees with it across couplets (粘).
 _CYCLE = ("中仄○平仄", "中平中仄平", "中平○仄仄", "中仄仄平平")
@@ -28,19 +28,27 @@ _OPENINGS = {
 @cache
 def regulated_metres(name: str) -> tuple[Metre, ...]:
     length, line_count, other_names = REGULATED_FORMS[name]
+    return _metres(length, line_count, (name, *other_names))
+
+
+def extended_metres(length: int, line_count: int) -> tuple[Metre, ...]:
+    """Those of a 排律, which goes on past eight lines. Empty if these are not its counts."""
+    if length not in _OPENINGS or line_count <= REGULATED_FORMS["五律"][1] or line_count % 2:
+        return ()
+    return _metres(length, line_count, ("排律",))
+
+
+def _metres(length: int, line_count: int, names: tuple[str, ...]) -> tuple[Metre, ...]:
     metres = []
     for start, first_rhymes in _OPENINGS[length]:
         lines = [_CYCLE[(start + index) % len(_CYCLE)] for index in range(line_count)]
         if first_rhymes:
             lines[0] = _CYCLE[start - 1]  # the level line with the same second tone
         phrases = [_phrase(line, length, index) for index, line in enumerate(lines)]
-        phrases[-1] = phrases[-1]._replace(separator="。")
         for index in range(3, line_count - 2, 2):  # the middle couplets of a 律诗
             phrases[index] = phrases[index]._replace(parallel_to=index - 1)
         variant = f"{phrases[0].tones[1]}起首句{'入韵' if first_rhymes else '不入韵'}"
-        metres.append(
-            Metre(tuple(phrases), "平水韵", (name, *other_names), variant, is_regulated=True)
-        )
+        metres.append(Metre(laid_out(phrases), "平水韵", names, variant, is_regulated=True))
     return tuple(metres)
 
 
@@ -53,7 +61,7 @@ def _phrase(line: str, length: int, index: int) -> Phrase:
     )
     return Phrase(
         front + line,
-        separator="。\n" if index % 2 else "，",
+        separator="。" if index % 2 else "，",
         letter="A" if line[-1] == LEVEL else None,
         may_borrow_rhyme=index == 0,
         licences=licences,
