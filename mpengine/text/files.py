@@ -23,7 +23,7 @@ _MARK_BAD_BYTES = "mpengine"
 codecs.register_error(_MARK_BAD_BYTES, lambda error: (_UNDECODABLE, getattr(error, "end", 0)))
 
 # A byte order mark can open any line of files that were joined, and DOS ends a file with Ctrl-Z.
-_FILE_MARKS = "\ufeff\x1a"
+FILE_MARKS = "\ufeff\x1a"
 
 
 def open_text(path: str | Path, encoding: str | None = None) -> TextIO:
@@ -44,7 +44,7 @@ def read_text(path: str | Path, encoding: str | None = None, limit: int | None =
     with _reading(path), Path(path).expanduser().open("rb") as file:
         data = file.read(most_bytes)
     decoded = decode(io.BytesIO(data), encoding)
-    text = decoded.read().rstrip(_FILE_MARKS)
+    text = decoded.read().rstrip(FILE_MARKS)
     if limit is not None and (len(text) > limit or len(data) == most_bytes):
         raise InputError(f"{path} is longer than {limit:,} characters")
     if is_garbled(text):
@@ -73,13 +73,13 @@ def read_lines(file: TextIO) -> Iterator[str]:
         if len(line) > MOST_FILE_LINE_CHARACTERS:
             limit = f"{MOST_FILE_LINE_CHARACTERS:,}"
             raise InputError(f"line {number} is longer than {limit} characters")
-        yield line.strip(_FILE_MARKS)
+        yield line.strip(FILE_MARKS)
 
 
 def numbered_lines(file: TextIO) -> Iterator[tuple[int, str]]:
     """The lines that are not blank, stripped, each with its number in the file."""
     for number, line in enumerate(read_lines(file), 1):
-        text = line.strip().strip(_FILE_MARKS).strip()
+        text = line.strip().strip(FILE_MARKS).strip()
         if text:
             yield number, text
 

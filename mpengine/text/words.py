@@ -21,3 +21,9 @@ def word_counts() -> dict[str, int]:
     """How common each word of the dictionary is. What only begins a word has the count 0."""
     _SEGMENTER.check_initialized()
     return _SEGMENTER.FREQ
+
+
+def dictionary_words(text: str) -> list[tuple[str, int]]:
+    """As `cut_words`, but guessing at no word. Each has its count in the dictionary, or 0."""
+    words = list(_SEGMENTER.cut(text, HMM=False))
+    return [(word, _SEGMENTER.FREQ.get(word, 0)) for word in words]

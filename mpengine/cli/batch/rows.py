@@ -8,10 +8,10 @@ from dataclasses import dataclass, field
 from typing import Any, TextIO
 
 from mpengine.cli.batch.fields import sort_fields
-from mpengine.cli.batch.records import RecordReader
 from mpengine.cli.typed import from_typed
 from mpengine.errors import InputError
 from mpengine.options import Form
+from mpengine.text.records import RecordReader
 
 # Of a value that we use or write back. Python's JSON gives up near 1,000, by the stack's depth.
 _MOST_DEPTH = 100

@@ -8,8 +8,8 @@ import random
 import pytest
 
 from mpengine import InputError
-from mpengine.cli.batch.records import RecordReader
 from mpengine.text.files import open_text
+from mpengine.text.records import RecordReader
 from tests.cli.samples import jsonl
 
 LINES = ["春風又綠江南岸，明月何時照我還", "a song of the river", "山水有清音"]

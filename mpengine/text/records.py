@@ -21,9 +21,9 @@ from mpengine.text.files import (
     wrong_encoding,
 )
 
-_JSON_SUFFIXES = (".jsonl", ".ndjson", ".json")
-_TABLE_SUFFIXES = (".csv", ".tsv")
-_DOCUMENT_SUFFIXES = (".xlsx", ".xls", ".ods", ".numbers", ".docx", ".doc", ".rtf", ".pdf")
+JSON_SUFFIXES = (".jsonl", ".ndjson", ".json")
+TABLE_SUFFIXES = (".csv", ".tsv")
+DOCUMENT_SUFFIXES = (".xlsx", ".xls", ".ods", ".numbers", ".docx", ".doc", ".rtf", ".pdf")
 _DELIMITERS = ",\t;"
 _CODE_FENCE = "```"  # ends a table that was copied from a chat
 _MOST_TITLE_LINES = 20  # above a table's header
@@ -43,25 +43,33 @@ class _Header(NamedTuple):
     names: list[str]
 
 
+def field_name(heading: str) -> str:
+    """A heading such as `Top P` names the field top_p."""
+    return "_".join(heading.lower().replace("-", " ").split())
+
+
 class RecordReader:
     """Reads the file again for each iteration, a record at a time. Blank ones are left out."""
 
-    def __init__(self, file: TextIO, path: str, text_fields: list[str]) -> None:
+    def __init__(
+        self, file: TextIO, path: str, text_fields: list[str], field_flag: str = "--prompt-field"
+    ) -> None:
         """A table's header is known by any of `text_fields`. A plain line goes under the first."""
+        self._field_flag = field_flag  # with which the user names a text field
         self._file = file
         self._path = path
         self._text_fields = text_fields
         suffix = PurePath(path).suffix.lower()
-        if suffix in _DOCUMENT_SUFFIXES:
+        if suffix in DOCUMENT_SUFFIXES:
             raise InputError(f"{path} is a {suffix[1:]} file: save it as CSV or as plain text")
         opening = list(islice(self._lines(), _MOST_TITLE_LINES))
         first_line = opening[0][1].replace(" ", "") if opening else ""
-        if suffix in _JSON_SUFFIXES and (first_line in ("[", "{") or first_line.startswith("[{")):
+        if suffix in JSON_SUFFIXES and (first_line in ("[", "{") or first_line.startswith("[{")):
             raise InputError(f"{path} is one JSON value: write JSONL, with an object a line")
-        self._is_jsonl = suffix in _JSON_SUFFIXES or first_line.startswith('{"')
+        self._is_jsonl = suffix in JSON_SUFFIXES or first_line.startswith('{"')
         self._header = None
         if opening and not self._is_jsonl:
-            self._header = self._find_header(opening, suffix in _TABLE_SUFFIXES)
+            self._header = self._find_header(opening, suffix in TABLE_SUFFIXES)
 
     @property
     def is_table(self) -> bool:
@@ -109,18 +117,13 @@ class RecordReader:
                 raise InputError(f"{self._path} is {wrong_encoding(self._file)}")
             raise InputError(
                 f"{self._path} needs a header with a column {self._text_fields[0]!r}, but starts "
-                f"with {first_line[:60]!r}; see --prompt-field"
+                f"with {first_line[:60]!r}; see {self._field_flag}"
             )
         return None
 
     def _field_name(self, heading: str) -> str:
-        """A heading such as `Top P` names the field top_p."""
-
-        def normalized(name: str) -> str:
-            return "_".join(name.lower().replace("-", " ").split())
-
-        name = normalized(heading)
-        return next((field for field in self._text_fields if normalized(field) == name), name)
+        name = field_name(heading)
+        return next((field for field in self._text_fields if field_name(field) == name), name)
 
     def _checked(self, header: _Header) -> _Header:
         seen = set()
@@ -161,9 +164,8 @@ class RecordReader:
 
 
 def _json_record(number: int, line: str) -> Record:
-    """Numbers that JSON cannot write back, such as NaN and 1e999, are kept as their text."""
     try:
-        fields = json.loads(line, parse_constant=str, parse_float=_finite_float)
+        fields = _JSON_DECODER.decode(line)
     except RecursionError:
         return Record(number, {}, "nested too deeply")
     except ValueError as error:
@@ -176,3 +178,7 @@ def _json_record(number: int, line: str) -> Record:
 def _finite_float(text: str) -> float | str:
     number = float(text)
     return number if math.isfinite(number) else text
+
+
+# Numbers that JSON cannot write back, such as NaN and 1e999, are kept as their text.
+_JSON_DECODER = json.JSONDecoder(parse_constant=str, parse_float=_finite_float)
