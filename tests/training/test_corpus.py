@@ -7,6 +7,7 @@ import lzma
 import os
 import random
 import sys
+import textwrap
 import zipfile
 
 import pytest
@@ -140,8 +141,25 @@ def test_a_zip_from_chinese_windows_is_read_like_a_folder(tmp_path):
 
 def test_prose_stays_whole(read, prose):
     assert read("回家.txt", NOVEL).documents == [Document(NOVEL, "回家")]
-    wrapped = "\n".join(prose[start : start + 70].strip() for start in range(0, 20_000, 70))
+    wrapped = "\n".join(textwrap.wrap(prose[:20_000], 62)).replace(".\n", ".\n\n")
     assert [document.text for document in read("novel", wrapped).documents] == [wrapped]
+    terse = "\n\n".join(f"“{verse(n, 1)}？”\n他没有回答，只是看着窗外的雨。" for n in range(99))
+    footnoted = f"{NOVEL}\n[1,2] 见前注"
+    for text in (terse, footnoted):
+        assert read("1.txt", text).documents == [Document(text)]
+
+
+def test_a_song_in_long_lines_is_no_prose(read):
+    lines = [verse(n, 4).replace("\n", "", 1).replace("\n", " ") for n in range(6)]
+    for body in ("\n".join(lines), "\n".join(verse(n, 5, "。").replace("\n", "") for n in (0, 1))):
+        assert read("1.txt", f"《长句》\n作词：某甲\n{body}").documents == [Document(body, "长句")]
+
+
+def test_a_few_marked_titles_do_not_hide_the_other_songs_of_a_file(read):
+    songs = [f"《甲》\n{verse('a')}", f"《乙》\n{verse('b')}", *map(verse, range(40))]
+    corpus = read("1.txt", "\n\n".join(songs))
+    assert len(corpus.documents) == 42
+    assert corpus.places[2].endswith("1.txt:13")
 
 
 TITLES = [verse(f"title {number}")[:3] for number in range(40)]

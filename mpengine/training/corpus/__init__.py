@@ -1,7 +1,7 @@
 """The songs and texts in people's files, with an account of what was left out.
 
-`sources` finds the files, `rows` reads JSON and tables, `texts` reads the other files, which
-`collections` may cut into songs, and `duplicates` finds the documents that are there twice.
+`sources` finds the files, `rows` reads JSON and tables, and `texts` reads the other files: `kinds`
+tells songs from prose, and `collections` parts many songs. `duplicates` finds what is there twice.
 """
 
 import io

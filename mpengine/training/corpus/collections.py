@@ -56,10 +56,19 @@ def split_plain(lines: list[str]) -> list[Part]:
     """One part, unless the text is several songs."""
     lines = [line.strip() for line in lines]
     titles = [index for index in range(len(lines)) if _is_sure_title(lines, index)]
-    if len(titles) > 1:
-        parts = [_without_number(part) for part in _cut(lines, titles)]
-        return [part for part in parts if len(part.written) > 1] or _cut(lines, [])
+    if len(titles) < 2:
+        return _split_at_gaps(lines)
+    songs = []
+    for part in map(_without_number, _cut(lines, titles)):
+        if len(part.written) > MOST_SONG_LINES:  # only some of the file's songs are so marked
+            within = _split_at_gaps(part.lines)
+            songs += [Part(part.number + song.number - 1, song.lines) for song in within]
+        elif len(part.written) > 1:  # a title alone is that of the whole file
+            songs.append(part)
+    return songs or _cut(lines, [])
 
+
+def _split_at_gaps(lines: list[str]) -> list[Part]:
     is_long = sum(map(bool, lines)) > MOST_SONG_LINES
     for parts in _ways_to_cut(lines):
         sizes = [len(part.written) for part in parts]
@@ -151,13 +160,12 @@ def _most_have_titles(parts: list[Part]) -> bool:
 
 
 def _with_titles(parts: list[Part]) -> list[Part]:
-    """What looks like a title at the top of nearly every part is one."""
-    titled = [_opens_with_title(part) for part in parts]
-    if not _is_most(titled):
+    """If nearly every part opens with a title, so does each whose first line could be one."""
+    if not _is_most([_opens_with_title(part) for part in parts]):
         return parts
     return [
-        part._replace(lines=with_marked_title(part.lines)) if has_title else part
-        for part, has_title in zip(parts, titled, strict=True)
+        part._replace(lines=with_marked_title(part.lines)) if _may_be_title(part.lines[0]) else part
+        for part in parts
     ]
 
 

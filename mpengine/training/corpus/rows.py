@@ -12,8 +12,9 @@ from mpengine.errors import InputError
 from mpengine.text.files import FILE_MARKS, is_garbled, numbered_lines, wrong_encoding
 from mpengine.text.records import JSON_SUFFIXES, TABLE_SUFFIXES, RecordReader, field_name
 from mpengine.training.corpus.documents import Document, Found, Skipped, found_if_worded
+from mpengine.training.corpus.kinds import has_time_tags
 from mpengine.training.corpus.sources import Source
-from mpengine.training.corpus.texts import has_time_tags, song_document
+from mpengine.training.corpus.texts import song_document
 
 MOST_REPEATS = 1000
 
