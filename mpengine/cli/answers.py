@@ -9,7 +9,9 @@ from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, field
 from typing import TextIO, TypeAlias
 
+from mpengine.cli.form_files import FILE_OPTIONS
 from mpengine.cli.outputs import OutputFile
+from mpengine.cli.results import ResultWriter
 from mpengine.decoding.request import Chunk, Request
 from mpengine.engine import Engine
 from mpengine.errors import InputError
@@ -38,11 +40,24 @@ class _Shown:
 
 
 class Answerer:
-    def __init__(self, engine: Engine, params: SamplingParams, copy: OutputFile | None) -> None:
+    def __init__(
+        self,
+        engine: Engine,
+        params: SamplingParams,
+        copy: OutputFile | None,
+        results: ResultWriter | None = None,
+    ) -> None:
+        """With `results`, each whole text goes there, and `copy` gets no text from here."""
         self.engine = engine
         self.params = chat_by_default(engine, params)
         self.copy = copy
+        self.results = results
         self._reasoning_line_is_open = False
+
+    @property
+    def shows_text(self) -> bool:
+        """Whether stdout gets the words as they come, and not a file in some format."""
+        return not (self.results and self.results.takes_stdout)
 
     def answer(
         self,
@@ -54,6 +69,8 @@ class Answerer:
 
         Returns the two messages that a chat gains, or none unless it got a whole reply.
         """
+        if self.results:
+            self.results.prepare(self.params)
         started_at = time.perf_counter()
         question = {"role": "user", "content": prompt}
         if self.params.asks_for_chat:
@@ -78,20 +95,26 @@ class Answerer:
     def _show(self, request: Request) -> _Shown:
         """Write the samples one after another, with a blank line between."""
         shown = _Shown()
+        sample: list[str] = []  # in pieces, if it is wanted whole
         for chunks in _sample_by_sample(request):
             shown.tokens += sum(len(chunk.token_ids) for chunk in chunks)
             text = "".join(chunk.text for chunk in chunks)
             if self.params.asks_for_chat and chunks[0].sample == 0:
                 shown.reply.append(text)
+            if self.results:
+                sample.append(text)
             if chunks[-1].finish_reason:
                 shown.finish_reasons.append(chunks[-1].finish_reason)
                 text += "\n" if len(shown.finish_reasons) == len(request.seeds) else "\n\n"
             self._write_reasoning("".join(chunk.reasoning for chunk in chunks))
             self._write(text)
+            if self.results and chunks[-1].finish_reason:
+                self.results.write("".join(sample), request.params.form)
+                sample = []
         was_cancelled = len(shown.finish_reasons) < len(request.seeds)
         if was_cancelled and shown.tokens:
             self._write("\n")
-        elif was_cancelled:
+        elif was_cancelled and self.shows_text:
             print()  # not to the copy, which is replaced only by some text
         return shown
 
@@ -103,9 +126,10 @@ class Answerer:
     def _write(self, text: str) -> None:
         if text and self._reasoning_line_is_open:
             self._write_reasoning("\n")
-        if self.copy:
+        if self.copy and not self.results:
             self.copy.write(text)
-        print(_printable(text, sys.stdout), end="", flush=True)
+        if self.shows_text:
+            print(_printable(text, sys.stdout), end="", flush=True)
 
 
 def chat_by_default(engine: Engine, params: SamplingParams) -> SamplingParams:
@@ -116,10 +140,9 @@ def chat_by_default(engine: Engine, params: SamplingParams) -> SamplingParams:
 
 
 def report_form(params: SamplingParams) -> None:
-    """Show how a template or a song was read, so that a wrong guess is seen."""
-    form = params.form
-    if form and (form.template is not None or form.like is not None):
-        _log.info("the form is %s", describe_form(form))
+    """Show how a template, a song or a melody was read, so that a wrong guess is seen."""
+    if params.form and params.form.model_fields_set.intersection(FILE_OPTIONS):
+        _log.info("the form is %s", describe_form(params.form))
 
 
 def print_dimmed(text: str) -> None:

@@ -8,24 +8,26 @@ from typing import Any, Literal, NoReturn, TypeVar, get_args, get_origin
 from pydantic.fields import FieldInfo
 
 from mpengine.cli.config_file import read_config
+from mpengine.cli.form_files import FILE_OPTIONS, form_file_paths, read_form_files
 from mpengine.cli.typed import from_typed
 from mpengine.errors import InputError
-from mpengine.options import MOST_SONG_CHARACTERS, Form, Options, SamplingParams
-from mpengine.text.files import read_text
+from mpengine.options import Form, Options, SamplingParams
 
 Group = TypeVar("Group", bound=Options)
 
-# Options that hold a text in Python, and the name of its file in a flag or a config.
-SONG_OPTIONS = ("template", "like")
 # What --help shows after a flag, where the option's type says too little.
 _PLACEHOLDERS = {
-    "FILE": [*SONG_OPTIONS, "input_file", "input_text", "output"],
-    "PATH": ["model", "base_model", "tokenizer", "load", "tokenizer_path", "cache_dir"],
-    "NAME": ["prompt_field", "encoding", "revision"],
+    "FILE": [*FILE_OPTIONS, "input_file", "input_text", "output"],
+    "PATH": [
+        "model", "base_model", "tokenizer", "load", "tokenizer_path", "cache_dir", "data",
+        "held_out", "avoid_copying",
+    ],
+    "NAME": ["prompt_field", "encoding", "revision", "text_field", "structure", "melody_track"],
     "TOKEN": ["start_token", "end_token", "newline_token"],
     "N,N": ["line_lengths", "bad_words_ids"],
     "WORD,WORD": ["include_words", "ban_words"],
-}
+    "ID:X": ["logit_bias"],
+}  # fmt: skip
 
 
 class Settings:
@@ -55,20 +57,23 @@ class Settings:
         return group(**_select(self.config | self.flags, group))
 
     def sampling(self, defaults: dict[str, Any]) -> SamplingParams:
-        """The flags over the config over `defaults`, with the files of a template or song read."""
+        """The flags over the config over `defaults`, with the form's files read."""
         encoding = (self.config | self.flags).get("encoding")
         for layer in (self.config, self.flags):
             values = _select(layer, SamplingParams) | _select(layer, Form)
-            for name, path in _song_files(layer).items():
-                values[name] = read_text(path, encoding, MOST_SONG_CHARACTERS)
+            values |= read_form_files(layer, encoding)
             params = SamplingParams.from_flat(values).over(defaults)
             defaults = params.given()
         return params
 
+    def form(self) -> Form:
+        """For a command that takes a form and no sampling options."""
+        return self.sampling({}).form or Form()
+
     @property
     def files(self) -> list[str]:
-        """The files that these settings are read from: the config, templates and songs."""
-        paths = [*_song_files(self.config).values(), *_song_files(self.flags).values()]
+        """The files that these settings are read from: the config, and those of the form."""
+        paths = [*form_file_paths(self.config), *form_file_paths(self.flags)]
         if "config" in self.flags:
             paths.append(self.flags["config"])
         return paths
@@ -84,14 +89,6 @@ def _typed_layer(values: dict[str, Any]) -> dict[str, Any]:
 
 def _select(values: dict[str, Any], group: type[Options]) -> dict[str, Any]:
     return {name: value for name, value in values.items() if name in group.model_fields}
-
-
-def _song_files(layer: dict[str, Any]) -> dict[str, str]:
-    files = {name: layer[name] for name in SONG_OPTIONS if name in layer}
-    for name, path in files.items():
-        if not isinstance(path, str):
-            raise InputError(f"{name} must name one file")
-    return files
 
 
 def _fields(group: type[Options]) -> dict[str, FieldInfo]:
@@ -152,11 +149,19 @@ def _add_switch(section: argparse._ArgumentGroup, name: str, field: FieldInfo) -
 
 
 def _add_value(section: argparse._ArgumentGroup, name: str, field: FieldInfo) -> None:
-    action = "append" if get_origin(field.annotation) is tuple else "store"
+    """A field's `json_schema_extra` may hold argparse's `nargs` and `const`."""
+    extra = field.json_schema_extra
+    parsing: dict[str, Any] = dict(extra) if isinstance(extra, dict) else {}
+    if name == "avoid_copying":  # whose flag takes paths, though its value is one text
+        parsing["nargs"] = "+"
+    if parsing.get("nargs") == "+":
+        parsing["action"] = "extend"
+    elif get_origin(field.annotation) is tuple:
+        parsing["action"] = "append"
     metavar = _placeholder(name, field.annotation)
-    section.add_argument(flag_of(name), action=action, metavar=metavar, help=_help(name, field))
+    section.add_argument(flag_of(name), metavar=metavar, help=_help(name, field), **parsing)
     if "_" in name:  # the original script has --top_k
-        section.add_argument(f"--{name}", action=action, help=argparse.SUPPRESS)
+        section.add_argument(f"--{name}", help=argparse.SUPPRESS, **parsing)
 
 
 def _help(name: str, field: FieldInfo) -> str:
@@ -174,7 +179,7 @@ def _placeholder(name: str, annotation: Any) -> str:
             return placeholder
     for kind in (annotation, *get_args(annotation)):
         if get_origin(kind) is Literal:
-            return "|".join(get_args(kind))
+            return "|".join(map(str, get_args(kind)))
         if kind is int:
             return "N"
         if kind is float:

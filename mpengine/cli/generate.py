@@ -4,11 +4,13 @@ import logging
 import sys
 from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext
+from typing import Literal
 
 from mpengine.cli import original, shutdown, streams
 from mpengine.cli.answers import Answerer, report_form
 from mpengine.cli.flags import Settings
 from mpengine.cli.outputs import OutputFile, model_files, protect_inputs
+from mpengine.cli.results import ResultWriter, format_of_output
 from mpengine.engine import Engine
 from mpengine.errors import InputError
 from mpengine.options import EngineOptions, Form, Options, PathText, SamplingParams, option
@@ -17,6 +19,8 @@ from mpengine.text import files as text_files
 from mpengine.text.prompt import MOST_PROMPT_CHARACTERS
 
 _SOME_PROMPTS_FAILED = 2  # the exit status of any bad input
+# With one of these, the form says what to write, and so the command needs no prompt.
+_FORM_INPUTS = ("theme", "couplet", "tune", "tones", "melody", "structure")
 
 _log = logging.getLogger(__name__)
 
@@ -36,6 +40,9 @@ class FileOptions(Options):
     )
     output: PathText | None = option(
         None, "for a batch, its JSONL (default: stdout); otherwise a copy of the text"
+    )
+    format: Literal["text", "lrc", "json", "midi", "musicxml"] | None = option(
+        None, "of each result (default: text, or as --output ends in .lrc, .mid or .musicxml)"
     )
     resume: bool = option(False, "finish the batch that --output holds part of")
     resume_anyway: bool = option(False, "as --resume, even with another model or other options")
@@ -65,11 +72,15 @@ class _Command:
         self._output_path = self._files.output or None
         if self._original.input_text and not self._output_path:
             self._output_path = original.RESULT_FILE
+        form = self._params.form
+        self._form_is_input = any(getattr(form, name, None) for name in _FORM_INPUTS)
+        prompt_files = filter(None, [self._files.input_file, self._original.input_text])
+        self._inputs = [*prompt_files, *self._settings.files]
         self._refuse_contradictions()
 
     def run(self) -> int:
-        prompt_files = filter(None, [self._files.input_file, self._original.input_text])
-        protect_inputs([*prompt_files, *self._settings.files], self._output_path)
+        protect_inputs(self._inputs, self._output_path)
+        report_form(self._params)
         with self._claim_output() as output:
             if self._files.input_file is not None:
                 return self._answer_batch(self._files.input_file, output)
@@ -85,7 +96,7 @@ class _Command:
         given = [flag for flag, value in inputs.items() if value is not None]
         if len(given) > 1:
             raise InputError(f"give {given[0]} or {given[1]}, not both")
-        if not given and sys.__stdin__ is None:
+        if not given and not self._form_is_input and sys.__stdin__ is None:
             raise InputError("stdin is closed: give --prompt or --input-file")
         if files.resumes and (files.overwrite or not files.input_file or not files.output):
             raise InputError("--resume needs --input-file and --output, and no --overwrite")
@@ -112,14 +123,14 @@ class _Command:
             shutdown.watch(engine.world)
             protect_inputs(model_files(engine), self._output_path)
             engine.settle(self._params)  # a bad option ends the command, and not just each prompt
-            report_form(self._params)
             yield engine
 
     def _answer_batch(self, path: str, output: OutputFile | None) -> int:
         from mpengine.cli.batch.run import BatchRun
 
         with text_files.open_text(path, self._files.encoding) as file:
-            batch = BatchRun(file, path, self._files.prompt_field, output)
+            batch = BatchRun(file, path, self._files.prompt_field, output, self._files.format)
+            batch.check_format(self._params)
             if self._files.resumes:
                 batch.resume()
             with self._open_engine() as engine:
@@ -130,8 +141,13 @@ class _Command:
         prompt = self._files.prompt
         if self._original.input_text is not None:
             prompt = read_prompt(self._original.input_text, self._files.encoding)
+        elif prompt is None and self._form_is_input and sys.stdin.isatty():
+            prompt = ""
+        results = self._result_writer(copy)
         with self._open_engine() as engine:
-            answerer = Answerer(engine, self._params, copy)
+            if results:
+                results.inputs += model_files(engine)
+            answerer = Answerer(engine, self._params, copy, results)
             if prompt is not None:
                 answerer.answer(prompt)
             elif sys.stdin.isatty():
@@ -139,8 +155,18 @@ class _Command:
 
                 Terminal(answerer).run()
             else:
-                return _answer_piped_lines(answerer, self._files.encoding)
+                return _answer_piped_lines(answerer, self._files.encoding, self._form_is_input)
         return 0
+
+    def _result_writer(self, output: OutputFile | None) -> ResultWriter | None:
+        """None for plain text, which is written as it comes."""
+        format = self._files.format or format_of_output(self._files.output, self._params.form)
+        if format == "text":
+            return None
+        results = ResultWriter(format, output, self._files.overwrite or not self._files.output)
+        results.inputs += self._inputs
+        results.prepare(self._params)
+        return results
 
 
 def read_prompt(path: str, encoding: str | None) -> str:
@@ -149,9 +175,10 @@ def read_prompt(path: str, encoding: str | None) -> str:
     return "\n".join(line.rstrip() for line in text.rstrip().split("\n"))
 
 
-def _answer_piped_lines(answerer: Answerer, encoding: str | None) -> int:
+def _answer_piped_lines(answerer: Answerer, encoding: str | None, form_is_input: bool) -> int:
     """Each line is answered as it arrives. A bad one is reported, and the rest go on."""
     status = 0
+    number = None
     with text_files.decode(sys.stdin.buffer, encoding) as stdin:
         for number, line in text_files.numbered_lines(stdin):
             if line == "stop":
@@ -163,4 +190,6 @@ def _answer_piped_lines(answerer: Answerer, encoding: str | None) -> int:
             except InputError as error:
                 _log.error("line %d: %s", number, error)
                 status = _SOME_PROMPTS_FAILED
+    if number is None and form_is_input:  # as in a script, whose stdin is empty
+        answerer.answer("")
     return status

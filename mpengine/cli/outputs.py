@@ -70,14 +70,14 @@ class OutputFile:
     def _is_in_place(self, file: IO[bytes]) -> bool:
         return _identity(file) == _identity(self._target)
 
-    def write(self, text: str) -> None:
-        if not text:
+    def write(self, content: str | bytes) -> None:
+        if not content:
             return
         if self.is_regular and not self._has_written:
             self.file.seek(self.kept_bytes)
             self.file.truncate()
         self._has_written = True
-        write_utf8(self.file, text)
+        write_utf8(self.file, content)
 
     def __enter__(self) -> Self:
         return self
@@ -91,9 +91,9 @@ class OutputFile:
                 self._target.unlink()
 
 
-def write_utf8(file: IO[bytes], text: str) -> None:
+def write_utf8(file: IO[bytes], content: str | bytes) -> None:
     """Write and flush. A lone surrogate, which a JSON row may hold, becomes its JSON escape."""
-    file.write(text.encode(errors="backslashreplace"))
+    file.write(content.encode(errors="backslashreplace") if isinstance(content, str) else content)
     file.flush()
 
 

@@ -87,7 +87,7 @@ class Terminal:
 
     @contextmanager
     def _while_answering(self, prompt: str, request: Request) -> Iterator[None]:
-        if request.continues_prompt and sys.stdout.isatty():
+        if request.continues_prompt and sys.stdout.isatty() and self._answerer.shows_text:
             print_dimmed(prompt.rpartition("\n")[2])  # so that the answer's first line reads whole
         # Closing the pipe's writing end wakes the listener, and tells it to stop.
         stop_reader, stop_writer = os.pipe()
@@ -129,6 +129,9 @@ def change_options(answerer: Answerer, flags: str) -> None:
     protect_inputs(settings.files, answerer.copy.path if answerer.copy else None)
     params = settings.sampling(answerer.params.given())
     answerer.engine.settle(params)
+    if answerer.results:
+        answerer.results.inputs += settings.files
+        answerer.results.prepare(params)
     if params.form != answerer.params.form:
         report_form(params)
     answerer.params = params

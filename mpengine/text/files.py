@@ -28,7 +28,7 @@ FILE_MARKS = "\ufeff\x1a"
 
 def open_text(path: str | Path, encoding: str | None = None) -> TextIO:
     """Open a file as text that can be rewound, even if the path is a pipe."""
-    with _reading(path):
+    with reading(path):
         file: IO[bytes] = Path(path).expanduser().open("rb")
         if not file.seekable():
             with file as pipe:
@@ -41,7 +41,7 @@ def open_text(path: str | Path, encoding: str | None = None) -> TextIO:
 def read_text(path: str | Path, encoding: str | None = None, limit: int | None = None) -> str:
     """A whole file. One of more than `limit` characters is refused without being read through."""
     most_bytes = -1 if limit is None else _MOST_BYTES_A_CHARACTER * (limit + 2)
-    with _reading(path), Path(path).expanduser().open("rb") as file:
+    with reading(path), Path(path).expanduser().open("rb") as file:
         data = file.read(most_bytes)
     decoded = decode(io.BytesIO(data), encoding)
     text = decoded.read().rstrip(FILE_MARKS)
@@ -96,7 +96,7 @@ def wrong_encoding(file: TextIO) -> str:
 
 
 @contextmanager
-def _reading(path: str | Path) -> Iterator[None]:
+def reading(path: str | Path) -> Iterator[None]:
     try:
         yield
     except OSError as error:

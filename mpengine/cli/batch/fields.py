@@ -11,46 +11,10 @@ from typing import Any, NamedTuple
 from pydantic import TypeAdapter
 
 from mpengine.errors import InputError
-from mpengine.options import SamplingParams
+from mpengine.options import Form, SamplingParams
+from mpengine.options.foreign import MISSPELLING_SIMILARITY, SYNONYMS, UNSUPPORTED
 
 _OPTIONS = frozenset(SamplingParams.names())
-
-# What transformers, OpenAI and vLLM call our options.
-_SYNONYMS = {
-    "n": "num_samples",
-    "num_return_sequences": "num_samples",
-    "max_tokens": "max_new_tokens",
-    "max_completion_tokens": "max_new_tokens",
-    "max_output_tokens": "max_new_tokens",
-    "min_tokens": "min_new_tokens",
-    "stop_strings": "stop",
-    "stop_sequences": "stop",
-    "enable_thinking": "thinking",
-}
-
-# Their options that we lack, each with the values that ask for nothing.
-_UNSUPPORTED: dict[str, tuple[Any, ...]] = {
-    "best_of": (1,),
-    "response_format": ({"type": "text"},),
-    "stop_token_ids": ([],),
-    "use_beam_search": (False,),
-    "min_length": (0,),
-    "max_time": (),
-    "early_stopping": (False,),
-    "typical_p": (1,),
-    "epsilon_cutoff": (0,),
-    "eta_cutoff": (0,),
-    "num_beam_groups": (1,),
-    "diversity_penalty": (0,),
-    "encoder_repetition_penalty": (1,),
-    "exponential_decay_length_penalty": (),
-    "guidance_scale": (1,),
-    "force_words_ids": ([],),
-    "sequence_bias": ([], {}),
-    "begin_suppress_tokens": ([],),
-    "forced_bos_token_id": (),
-    "forced_eos_token_id": (),
-}
 
 # Names that a data set may use for something else, with the type that makes each an option.
 _EVERYDAY_NAMES: dict[str, type] = {
@@ -64,6 +28,13 @@ _EVERYDAY_NAMES: dict[str, type] = {
     "thinking": bool,
 }
 
+# Likewise the form's options that a table of poems or songs may have as columns. Whether a value
+# suits one of these can also depend on the row's other options, and on the model.
+EVERYDAY_FORM_NAMES = (
+    "language", "script", "structure", "tones", "couplet", "melody", "melody_track", "tune",
+    "rhyme_book", "rhyme_depth", "theme",
+)  # fmt: skip
+
 # A name close to one of these is refused as a misspelling. A new option must not be added: it
 # would turn away files that have a column with a similar name, and that work today.
 _GUARDED_OPTIONS = """
@@ -72,7 +43,6 @@ _GUARDED_OPTIONS = """
     penalty_alpha low_memory form line_lengths rhyme_scheme rhyme acrostic template like
     include_words ban_words line_candidates max_line_repeats
 """.split()  # noqa: SIM905
-_MISSPELLING_SIMILARITY = 0.82  # takes in "temprature", and leaves out "format"
 
 
 class SortedFields(NamedTuple):
@@ -92,17 +62,19 @@ def sort_fields(fields: dict[str, Any]) -> SortedFields:
             continue
         if name in _EVERYDAY_NAMES:
             value = _convert(value, _EVERYDAY_NAMES[name])
+        elif name in EVERYDAY_FORM_NAMES and not _suits_form(name, value):
+            value = None
         if value is None:
             unused.append(spelling)
-        elif name in _OPTIONS or name in _SYNONYMS:
-            ours = _SYNONYMS.get(name, name)
+        elif name in _OPTIONS or name in SYNONYMS:
+            ours = SYNONYMS.get(name, name)
             if options.setdefault(ours, value) != value:
                 raise InputError(f"{ours} is given twice, under different names")
         elif name == "do_sample":
             do_sample = _convert(value, bool)
             if do_sample is None:
                 raise InputError(f"do_sample must be true or false, not {value!r:.60}")
-        elif name in _UNSUPPORTED:
+        elif name in UNSUPPORTED:
             _refuse_unless_neutral(name, value)
         elif name != "suppress_tokens":
             _refuse_misspelling(name)
@@ -115,6 +87,18 @@ def sort_fields(fields: dict[str, Any]) -> SortedFields:
     return SortedFields(options, do_sample, unused)
 
 
+def _suits_form(name: str, value: Any) -> bool:
+    """A number is a data set's label for a theme or a tune, and an empty text says nothing."""
+    is_number_taken = name in ("melody_track", "rhyme_depth")
+    if not (value.strip() if isinstance(value, str) else is_number_taken):
+        return False
+    try:
+        Form(**{name: value})
+    except InputError:
+        return False
+    return True
+
+
 def _add_suppressed_tokens(options: dict[str, Any], tokens: Any) -> None:
     if not tokens:
         return
@@ -125,7 +109,7 @@ def _add_suppressed_tokens(options: dict[str, Any], tokens: Any) -> None:
 
 
 def _refuse_unless_neutral(name: str, value: Any) -> None:
-    for neutral in _UNSUPPORTED[name]:
+    for neutral in UNSUPPORTED[name]:
         # A table's cell is a string, and `0` in it may be written `0.0`.
         kind = float if type(neutral) is int else type(neutral)
         if _convert(value, kind) == neutral:
@@ -141,7 +125,7 @@ def _refuse_misspelling(name: str) -> None:
 
 @lru_cache(1024)
 def _similar_option(name: str) -> str | None:
-    similar = get_close_matches(name.lower(), _GUARDED_OPTIONS, 1, _MISSPELLING_SIMILARITY)
+    similar = get_close_matches(name.lower(), _GUARDED_OPTIONS, 1, MISSPELLING_SIMILARITY)
     return similar[0] if similar else None
 
 

@@ -29,6 +29,9 @@ _LIST_FIELDS = {
     "ban_words",
 }
 
+# Those that ask for a text. The rest of a form's only say how to write one.
+_FORM_FIELDS = {"form", *Form.model_fields} - {"language", "script", "rhyme_book", "melody_track"}
+
 _OPENAI_ENDPOINTS = ("/completions", "/chat/completions")
 _OPENAI_LABELS = {"model", "user", "metadata", "store", "stream", "stream_options", "service_tier"}
 _OPENAI_NEUTRAL_VALUES: tuple[Any, ...] = (False, "", [])  # as in "echo": false and "tools": []
@@ -78,8 +81,6 @@ class RowReader:
     def _fill(self, row: Row, fields: dict[str, Any]) -> None:
         if self._records.is_table:
             fields = {name: _read_cell(name, cell) for name, cell in fields.items()}
-            if fields.keys() & Form.model_fields.keys() and "messages" not in fields:
-                fields.setdefault(self._prompt_field, "")  # a form needs no prompt
         is_openai_request = (
             isinstance(fields.get("body"), dict) and self._prompt_field not in fields
         )
@@ -88,6 +89,11 @@ class RowReader:
             _take_id(row, fields.get("custom_id"))
             _read_openai_request(row, fields)
         else:
+            has_input = any(
+                fields.get(name) is not None for name in (self._prompt_field, "messages")
+            )
+            if not has_input and any(fields.get(name) for name in _FORM_FIELDS):
+                fields[self._prompt_field] = ""  # a form needs no prompt
             _take_input(row, fields, self._prompt_field)
             _take_options(row, fields)
 

@@ -8,11 +8,14 @@ from collections.abc import Iterator
 from itertools import islice
 from typing import Any, NamedTuple, TextIO
 
+from mpengine.cli.batch.formats import formatted_field
 from mpengine.cli.batch.progress import BatchProgress
 from mpengine.cli.batch.resume import EarlierRun, read_earlier_run, row_settings, run_settings
 from mpengine.cli.batch.rows import Row, RowReader
 from mpengine.cli.batch.submit import RowSubmitter
+from mpengine.cli.form_files import FILE_OPTIONS
 from mpengine.cli.outputs import OutputFile, write_utf8
+from mpengine.cli.results import refuse_unfit_format
 from mpengine.decoding.request import Request
 from mpengine.engine import Engine
 from mpengine.errors import InputError
@@ -43,17 +46,31 @@ class BatchRun:
     """Whatever can be wrong with the files shows before `run`, and so before a model is loaded."""
 
     def __init__(
-        self, file: TextIO, path: str, prompt_field: str, output: OutputFile | None
+        self,
+        file: TextIO,
+        path: str,
+        prompt_field: str,
+        output: OutputFile | None,
+        format: str | None,
     ) -> None:
         """With no `output`, the rows go to stdout."""
         self._path = path
         self._output = output
+        self._format = format or "text"
         self._rows = RowReader(file, path, prompt_field)
         self._total = self._rows.count()
         self._earlier: EarlierRun | None = None
         self._unwritten_line_end = ""
         if not self._total:
             raise InputError(f"{path} has no prompts")
+
+    def check_format(self, params: SamplingParams) -> None:
+        """Refuse a format that no row could be given in."""
+        try:
+            refuse_unfit_format(params, self._format)
+        except InputError:
+            if not any(row.options.keys() & {"form", *FILE_OPTIONS} for row in self._rows):
+                raise
 
     def resume(self) -> None:
         """Keep the rows that the output already has."""
@@ -68,6 +85,8 @@ class BatchRun:
     def run(self, engine: Engine, params: SamplingParams, allows_other_job: bool = False) -> int:
         """Answer the remaining rows, and return how many of all the rows have failed."""
         settings = run_settings(engine, params)
+        if self._format != "text":
+            settings["format"] = self._format
         earlier = self._earlier
         if earlier and not allows_other_job:
             earlier.refuse_other_job(settings)
@@ -77,8 +96,9 @@ class BatchRun:
             progress.skip(earlier.rows, earlier.failed)
         remaining = islice(self._rows, progress.done, None)
         with progress:
-            for started in _in_order(engine, RowSubmitter(engine, params), remaining):
-                records = _output_rows(started, settings)
+            submitter = RowSubmitter(engine, params, self._format)
+            for started in _in_order(engine, submitter, remaining):
+                records = _output_rows(started, settings, self._format)
                 self._write(records)
                 progress.count(records)
         return progress.failed
@@ -115,7 +135,9 @@ def _in_order(
         yield queue.popleft()
 
 
-def _output_rows(started: _StartedRow, settings: dict[str, Any]) -> list[dict[str, Any]]:
+def _output_rows(
+    started: _StartedRow, settings: dict[str, Any], format: str
+) -> list[dict[str, Any]]:
     """One for each of the row's samples, waiting for them if need be, or one for its error."""
     row, request = started
     if request is None:
@@ -125,12 +147,17 @@ def _output_rows(started: _StartedRow, settings: dict[str, Any]) -> list[dict[st
     if any(result.finish_reason == "dead_end" for result in results):
         _log.warning("line %d: cut short at a dead end, where no token was allowed", row.line)
     closing: dict[str, Any] = {}
-    if request.params.form and ("like" in row.options or "template" in row.options):
-        closing["form"] = describe_form(request.params.form)
+    form = request.params.form
+    if form and form.model_fields_set & row.options.keys() & {*FILE_OPTIONS}:
+        closing["form"] = describe_form(form)
     closing["settings"] = row_settings(settings, row)
     records = []
     for sample, result in enumerate(results):
         fields = {name: value for name, value in vars(result).items() if value is not None}
+        try:
+            fields |= formatted_field(result.text, form, format)
+        except InputError as error:  # the words are still worth keeping
+            _log.warning("line %d: no %s: %s", row.line, format, error)
         if len(results) > 1:
             fields |= {"sample": sample, "num_samples": len(results)}
         records.append(row.heading | fields | closing)
