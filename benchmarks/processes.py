@@ -6,6 +6,7 @@ import os
 import re
 import subprocess
 import sys
+import tempfile
 import time
 from collections.abc import Iterator
 from contextlib import closing, contextmanager, suppress
@@ -33,6 +34,7 @@ class Finished(NamedTuple):
 class Server(NamedTuple):
     port: int  # on loopback
     pid: int
+    log: Path
 
 
 def command(*arguments: object) -> list[str]:
@@ -93,12 +95,16 @@ def _update_peaks(peaks: dict[int, int], pid: int) -> None:
 
 @contextmanager
 def serving(*flags: object) -> Iterator[Server]:
+    """The log goes to a file, since a pipe that nobody reads would fill and stop the server."""
     serve = command("serve", "--port", 0, *flags)
-    with subprocess.Popen(serve, stderr=subprocess.PIPE, text=True) as server:
+    with tempfile.NamedTemporaryFile() as stderr, subprocess.Popen(serve, stderr=stderr) as server:
+        log = Path(stderr.name)
         try:
-            announcement = next(line for line in server.stderr or [] if "serving" in line)
-            port = int(re.findall(r":(\d+)/", announcement)[-1])
-            yield Server(port, server.pid)
+            while not (announcement := re.search(r"serving .*:(\d+)/\n", log.read_text())):
+                if server.poll() is not None:
+                    raise RuntimeError(log.read_text())
+                time.sleep(_OUTPUT_POLL_SECONDS)
+            yield Server(int(announcement[1]), server.pid, log)
         finally:
             server.terminate()
 

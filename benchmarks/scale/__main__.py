@@ -6,7 +6,7 @@ import tempfile
 from pathlib import Path
 
 from benchmarks.machine import processor
-from benchmarks.scale import memory, server, speed
+from benchmarks.scale import memory, server, soak, speed
 
 CHECKS = {
     check.__name__: check
@@ -18,6 +18,7 @@ CHECKS = {
         speed.shared_prefix,
         server.server_throughput,
         server.server_churn,
+        soak.server_soak,
         memory.many_rows,
         memory.endless,
         memory.long_window,

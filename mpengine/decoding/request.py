@@ -160,7 +160,7 @@ class Request:
 
     async def await_done(self, timeout: float | None = None) -> bool:
         await self._finished.await_unless(lambda: self.done, timeout)
-        return self.wait(timeout=0)
+        return self.done and self.wait()  # which raises in a forked child
 
     async def atake(self) -> list[Chunk] | None:
         while (chunks := self.take(block=False)) == []:

@@ -37,6 +37,10 @@ class Admission:
         self._tickets: set[Ticket] = set()
 
     @property
+    def open_calls(self) -> int:
+        return len(self._tickets)
+
+    @property
     def open_prompts(self) -> int:
         return sum(ticket.prompts for ticket in self._tickets)
 

@@ -19,7 +19,11 @@ from mpengine.server.errors import HttpError
 from mpengine.server.protocol import Call
 from mpengine.server.record import record_of
 
-_EVENT_SECONDS = 0.03  # tokens that come faster share an event, which leaves the cores to the model
+# An event costs about as much as a small model's token, and takes a core from the model. So tokens
+# that come faster than the ticks share an event, and a busy server sends on fewer of the ticks.
+_TICK_SECONDS = 0.025
+_CALLS_PER_SKIPPED_TICK = 4
+_MOST_TICKS = 4  # ten events a second still read as a flow
 _MOST_ENTRIES_ON_LOOP = 4096  # a larger answer takes milliseconds, and is put together on a thread
 
 
@@ -44,7 +48,7 @@ class GenerationResponse(Response):
                 answer = Answer(self._call, self._requests)
                 record.answer_id = answer.id
                 if self._call.stream:
-                    await _Stream(answer, ticket, send).run(self._requests)
+                    await _Stream(answer, self._admission, ticket, send).run(self._requests)
                 else:
                     whole = await self._whole(answer)
                     await whole(scope, receive, send)
@@ -93,8 +97,9 @@ class GenerationResponse(Response):
 class _Stream:
     """Sends the events of each prompt as they come."""
 
-    def __init__(self, answer: Answer, ticket: Ticket, send: Send) -> None:
+    def __init__(self, answer: Answer, admission: Admission, ticket: Ticket, send: Send) -> None:
         self._answer = answer
+        self._admission = admission
         self._ticket = ticket
         self._send = send
         self._sending = asyncio.Lock()
@@ -115,7 +120,14 @@ class _Stream:
         await _wait_for_prompt_scores(request)
         while chunks := await request.atake():
             await self._timed_send(events.body_message(self._answer.events(prompt, chunks)))
-            await request.await_done(timeout=_EVENT_SECONDS)
+            await request.await_done(timeout=self._seconds_to_next_event())
+
+    def _seconds_to_next_event(self) -> float:
+        """All streams keep the same beat, so that they interrupt the model once between them."""
+        ticks = min(1 + self._admission.open_calls // _CALLS_PER_SKIPPED_TICK, _MOST_TICKS)
+        interval = ticks * _TICK_SECONDS
+        now = time.monotonic()
+        return (round(now / interval) + 1) * interval - now  # a timer may fire just before a beat
 
     async def _timed_send(self, message: Message) -> None:
         async with self._sending:
