@@ -3,6 +3,7 @@
 from mpengine.decoding.request import Chunk, Request, Result
 from mpengine.engine import Engine
 from mpengine.errors import EngineError, InputError
+from mpengine.lyrics.check import Report, check
 from mpengine.lyrics.songs import render
 from mpengine.options import Form, SamplingParams
 
@@ -12,9 +13,11 @@ __all__ = [
     "EngineError",
     "Form",
     "InputError",
+    "Report",
     "Request",
     "Result",
     "SamplingParams",
+    "check",
     "render",
 ]
 __version__ = "0.2.0"

@@ -10,7 +10,16 @@ from mpengine.lyrics.rhyme.mandarin import FINALS, NEW_FINALS, MandarinBook
 from mpengine.lyrics.script import to_simplified
 from mpengine.options import Form
 
-__all__ = ["FINALS", "LEVEL", "OBLIQUE", "Reading", "RhymeBook", "book_of_form", "rhyme_book"]
+__all__ = [
+    "BOOK_NAMES",
+    "FINALS",
+    "LEVEL",
+    "OBLIQUE",
+    "Reading",
+    "RhymeBook",
+    "book_of_form",
+    "rhyme_book",
+]
 
 # Each reads its tables when it is first asked something.
 _BOOKS = {
@@ -23,6 +32,7 @@ _BOOKS = {
         CantoneseBook(),
     )
 }
+BOOK_NAMES = tuple(_BOOKS)
 _OTHER_NAMES = {
     "平水": "平水韵", "诗韵": "平水韵", "pingshui": "平水韵",
     "词林": "词林正韵", "词韵": "词林正韵", "cilin": "词林正韵",

@@ -22,7 +22,7 @@ from mpengine.options import MOST_LINE_CHARACTERS
 
 COUPLET = "对联"
 COUPLET_BOOK = "平水韵"
-LINE_LABEL = re.compile(r"^\s*[上下][联聯]\s*[:：]", re.MULTILINE)
+LINE_LABEL = re.compile(r"[上下][联聯][^\S\n]*[:：]")
 
 _CLAUSE = re.compile(f"([{HAN}]+)([^{HAN}]*)")
 _NOT_A_BREAK = re.compile("[\"'“”‘’「」『』《》]")
@@ -63,6 +63,20 @@ def couplet_metre(first_line: str, book: RhymeBook) -> Metre:
         phrases.append(Phrase(tones, separator, echoes=echoes, parallel_to=text))
     unused = frozenset("".join(map(variants, "".join(texts))))
     return Metre(settle_repeated_tones(phrases), COUPLET_BOOK, (COUPLET,), unused=unused)
+
+
+def whole_couplet_metre(first_line: Sequence[str], book: RhymeBook) -> Metre:
+    """Both lines, given the clauses of the first, which must end on an oblique tone."""
+    second = couplet_metre("，".join(first_line) + "。", book)
+    first = [Phrase(FREE * len(clause), "，") for clause in first_line]
+    first[-1] = Phrase(first[-1].tones[:-1] + OBLIQUE, "；\n")
+    shifted = (
+        phrase._replace(
+            echoes=tuple(echo._replace(source=echo.source + len(first)) for echo in phrase.echoes)
+        )
+        for phrase in second.phrases
+    )
+    return second._replace(phrases=(*first, *shifted))
 
 
 def _opposite_tones(clause: str, book: RhymeBook, is_last: bool) -> str:

@@ -44,6 +44,7 @@ class Phrase(NamedTuple):
     echoes: tuple[Echo, ...] = ()
     echoes_are_required: bool = True
     licences: tuple[Licence, ...] = ()
+    is_break_movable: bool = False  # poets and editors may end the phrase a little elsewhere
     parallel_to: str | int | None = None  # the text or phrase whose parts of speech it matches
 
     @property

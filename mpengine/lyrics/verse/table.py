@@ -67,6 +67,7 @@ def _parse_phrase(match: re.Match[str]) -> Phrase:
             for first, last, source, place in numbers
         ),
         echoes_are_required="≈" not in repeats,
+        is_break_movable=not letter.isupper(),
     )
 
 
