@@ -2,6 +2,7 @@
 
 from collections.abc import Hashable, Mapping
 from dataclasses import dataclass
+from functools import cache
 from itertools import zip_longest
 from typing import Any, NamedTuple
 
@@ -121,6 +122,7 @@ class MandarinRule:
         return other_tones(char) or _FULL_TONES
 
 
+@cache
 def _possible_heights(tone: str | None, following: str | None) -> Heights | None:
     """A tone that is not known may be any."""
     tones = _FULL_TONES if tone is None else [tone]

@@ -87,7 +87,7 @@ def _copy_for_music21(element: Element) -> Iterator[Element]:
         if element.find("grace") is None and element.find("chord") is None:
             rest = Element("note")
             SubElement(rest, "rest")
-            rest.extend(map(_copy, element.findall("duration")))
+            rest.extend([_copy(duration) for duration in element.findall("duration")])
             yield rest
     elif element.tag in ("attributes", "note", "forward"):
         yield _copy(element)
@@ -104,7 +104,7 @@ def _copy(element: Element) -> Element:
     kept = _KEPT.get(element.tag)
     if kept:
         children = (child for child in element if child.tag in kept)
-        copy.extend(_copy(child) for child in children if not _is_unusable(child))
+        copy.extend([_copy(child) for child in children if not _is_unusable(child)])
         return copy
     copy.text = (element.text or "").strip()
     valid = _VALID_TEXT.get(element.tag)
