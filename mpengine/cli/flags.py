@@ -3,12 +3,14 @@
 import argparse
 from collections.abc import Sequence
 from difflib import get_close_matches
+from functools import cached_property
+from pathlib import Path
 from typing import Any, Literal, NoReturn, TypeVar, get_args, get_origin
 
 from pydantic.fields import FieldInfo
 
 from mpengine.cli.config_file import read_config
-from mpengine.cli.form_files import FILE_OPTIONS, form_file_paths, read_form_files
+from mpengine.cli.form_files import FILE_OPTIONS, FormFiles
 from mpengine.cli.typed import from_typed
 from mpengine.errors import InputError
 from mpengine.options import Form, Options, SamplingParams
@@ -58,10 +60,8 @@ class Settings:
 
     def sampling(self, defaults: dict[str, Any]) -> SamplingParams:
         """The flags over the config over `defaults`, with the form's files read."""
-        encoding = (self.config | self.flags).get("encoding")
-        for layer in (self.config, self.flags):
-            values = _select(layer, SamplingParams) | _select(layer, Form)
-            values |= read_form_files(layer, encoding)
+        for layer, files in zip((self.config, self.flags), self._form_files, strict=True):
+            values = _select(layer, SamplingParams) | _select(layer, Form) | files.contents
             params = SamplingParams.from_flat(values).over(defaults)
             defaults = params.given()
         return params
@@ -71,12 +71,17 @@ class Settings:
         return self.sampling({}).form or Form()
 
     @property
-    def files(self) -> list[str]:
+    def files(self) -> list[str | Path]:
         """The files that these settings are read from: the config, and those of the form."""
-        paths = [*form_file_paths(self.config), *form_file_paths(self.flags)]
+        paths = [path for files in self._form_files for path in files.paths]
         if "config" in self.flags:
             paths.append(self.flags["config"])
         return paths
+
+    @cached_property
+    def _form_files(self) -> list[FormFiles]:
+        encoding = (self.config | self.flags).get("encoding")
+        return [FormFiles(layer, encoding) for layer in (self.config, self.flags)]
 
 
 def flag_of(name: str) -> str:

@@ -4,6 +4,7 @@ import logging
 import sys
 from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext
+from pathlib import Path
 from typing import Literal
 
 from mpengine.cli import original, shutdown, streams
@@ -75,7 +76,7 @@ class _Command:
         form = self._params.form
         self._form_is_input = any(getattr(form, name, None) for name in _FORM_INPUTS)
         prompt_files = filter(None, [self._files.input_file, self._original.input_text])
-        self._inputs = [*prompt_files, *self._settings.files]
+        self._inputs: list[str | Path] = [*prompt_files, *self._settings.files]
         self._refuse_contradictions()
 
     def run(self) -> int:

@@ -106,7 +106,8 @@ def test_a_templates_repeats_cannot_blow_it_up():
 
 
 def test_lrc_has_the_times_of_the_source_and_an_independent_reader_agrees():
-    text = "[主歌]\n一二三 四五六\n七八九十百\n\n千万亿东西南北\n\n[间奏]\n\n[副歌]\n金木水火土\n上中下 四五六\n金木水火土"
+    verse = "[主歌]\n一二三 四五六\n七八九十百\n\n千万亿东西南北"
+    text = verse + "\n\n[间奏]\n\n[副歌]\n金木水火土\n上中下 四五六\n金木水火土"
     lrc = render(text, Form(like=SONG, theme="毕[业]"), "lrc").decode()
     parsed = pylrc.parse(lrc)
     lines = [line for line in text.split("\n") if line and not line.startswith("[")]
