@@ -37,8 +37,8 @@ class Server(NamedTuple):
     log: Path
 
 
-def command(*arguments: object) -> list[str]:
-    return [sys.executable, "-m", "mpengine", *map(str, arguments)]
+def command(*arguments: object, python: str = sys.executable) -> list[str]:
+    return [python, "-m", "mpengine", *map(str, arguments)]
 
 
 def _with_descendants(pid: int) -> list[psutil.Process]:
@@ -94,9 +94,9 @@ def _update_peaks(peaks: dict[int, int], pid: int) -> None:
 
 
 @contextmanager
-def serving(*flags: object) -> Iterator[Server]:
+def serving(*flags: object, python: str = sys.executable) -> Iterator[Server]:
     """The log goes to a file, since a pipe that nobody reads would fill and stop the server."""
-    serve = command("serve", "--port", 0, *flags)
+    serve = command("serve", "--port", 0, *flags, python=python)
     with tempfile.NamedTemporaryFile() as stderr, subprocess.Popen(serve, stderr=stderr) as server:
         log = Path(stderr.name)
         try:

@@ -35,6 +35,13 @@ class Run(NamedTuple):
     loop_seconds: float  # of those, on the thread of its event loop
 
 
+class Replay(NamedTuple):
+    seconds: float
+    cpu_seconds: float
+    new_tokens: int
+    differing_texts: int
+
+
 def server_soak(_scratch: Path, model: str | None = None, seconds: float = 600) -> bool:
     """64 mixed clients for ten minutes, some leaving midway, against the same work offline."""
     with Engine(model) as engine, serving(*(["--model", model] if model else [])) as server:
@@ -44,7 +51,7 @@ def server_soak(_scratch: Path, model: str | None = None, seconds: float = 600) 
         answered = [each for each in run.exchanges if not _has_failed(each)]
         tracebacks = server.log.read_text().count("Traceback")
         _replay(engine, warm_up.exchanges)
-        offline_seconds, tokens, differing = _replay(engine, answered)
+        offline_seconds, offline_cpu_seconds, tokens, differing = _replay(engine, answered)
         print(f"at the end: {health(server)}")
 
     left = sum(each.call.leaves for each in answered)
@@ -61,8 +68,9 @@ def server_soak(_scratch: Path, model: str | None = None, seconds: float = 600) 
         f"{tokens / offline_seconds:.0f} offline ({speed:.2f}×)"
     )
     print(
-        f"event loop: {run.loop_seconds / tokens * 1e6:.1f} µs a token, "
-        f"{run.loop_seconds / run.cpu_seconds:.1%} of the server's CPU time"
+        f"CPU time a token: {run.cpu_seconds / tokens * 1e6:.0f} µs served "
+        f"({run.loop_seconds / tokens * 1e6:.0f} in the event loop), "
+        f"{offline_cpu_seconds / tokens * 1e6:.0f} offline"
     )
     is_sound = not (errors or tracebacks or differing)
     return is_sound and growth <= MOST_GROWTH and speed >= LEAST_SPEED
@@ -112,19 +120,21 @@ def _text_of(part: dict[str, Any]) -> str:
     return part.get("text") or message.get("content") or ""
 
 
-def _replay(engine: Engine, exchanges: list[Exchange]) -> tuple[float, int, int]:
-    """The seconds that these take as one batch, their new tokens, and how many texts differ."""
+def _replay(engine: Engine, exchanges: list[Exchange]) -> Replay:
+    """Run the same requests as one batch, and compare the texts."""
     batch = [_offline_options(exchange) for exchange in exchanges]
     start = time.perf_counter()
+    cpu_start = time.process_time()
     requests = [_submit(engine, dict(options)) for options in batch]
     results = [request.results() for request in requests]
     seconds = time.perf_counter() - start
+    cpu_seconds = time.process_time() - cpu_start
 
     differing = 0
     for exchange, options, [first, *_] in zip(exchanges, batch, results, strict=True):
         echoed = options["prompt"] if options.get("echo") else ""
         differing += "".join(map(_text_of, _first_choice(exchange))) != echoed + first.text
-    return seconds, sum(request.new_tokens for request in requests), differing
+    return Replay(seconds, cpu_seconds, sum(request.new_tokens for request in requests), differing)
 
 
 def _offline_options(exchange: Exchange) -> dict[str, Any]:
