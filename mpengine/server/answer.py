@@ -6,8 +6,10 @@ from collections import defaultdict
 from collections.abc import Sequence
 
 from mpengine.decoding.request import Chunk, FinishReason, Request
+from mpengine.errors import InputError
 from mpengine.server import notices
 from mpengine.server.bodies import Fields
+from mpengine.server.files import PLAIN_TEXT, as_file
 from mpengine.server.protocol import Call
 
 
@@ -66,12 +68,16 @@ class Answer:
     def _choice(self, prompt: int, sample: int, chunks: list[Chunk]) -> Fields:
         index = prompt * self._call.params.num_samples + sample
         request = self._requests[prompt]
-        return {
-            "index": index,
-            **self._call.choice_fields(index, request, chunks),
-            **_ending(chunks[-1].finish_reason),
-            "seed": request.seeds[sample],
-        }
+        choice: Fields = {"index": index}
+        if self._call.format != PLAIN_TEXT:
+            try:
+                chunks = [as_file(chunks, request.params.form, self._call.format)]
+                choice["format"] = self._call.format
+            except InputError as error:  # as for a song that was cut short, whose words still count
+                self._warnings += notices.left_as_text(index, str(error))
+                choice["format"] = PLAIN_TEXT
+        choice |= self._call.choice_fields(index, request, chunks)
+        return choice | _ending(chunks[-1].finish_reason) | {"seed": request.seeds[sample]}
 
     def _usage(self) -> Fields:
         requests = self._requests
@@ -81,11 +87,11 @@ class Answer:
             "prompt_tokens": prompt_tokens,
             "completion_tokens": completion_tokens,
             "total_tokens": prompt_tokens + completion_tokens,
-            "prompt_tokens_details": {"cached_tokens": sum(map(saved_tokens, requests))},
+            "prompt_tokens_details": {"cached_tokens": sum(map(_saved_tokens, requests))},
         }
 
 
-def saved_tokens(request: Request) -> int:
+def _saved_tokens(request: Request) -> int:
     """Those of the prompt that did not have to be computed. Scoring computes them all."""
     return 0 if request.prompt_scores else request.cached_tokens
 

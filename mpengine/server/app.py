@@ -9,7 +9,7 @@ from fastapi.responses import FileResponse, Response
 from starlette.exceptions import HTTPException
 
 from mpengine.errors import EngineError
-from mpengine.server import page_routes
+from mpengine.server import lyrics_routes, page_routes
 from mpengine.server.access import check_access
 from mpengine.server.admission import Admission
 from mpengine.server.bodies import AsciiJSON, error_response, read_fields
@@ -53,6 +53,7 @@ def create_app(
     for router in (
         _generation_router(model, admission, request_tokens),
         model_router(model),
+        lyrics_routes.router,
         page_routes.router,
     ):
         app.include_router(router, dependencies=[Depends(authorize)])

@@ -7,6 +7,7 @@ from mpengine.errors import InputError
 from mpengine.options import Form, Options, SamplingParams, option
 from mpengine.server.bodies import Fields
 from mpengine.server.fields import refuse_unless, take_fields
+from mpengine.server.files import PLAIN_TEXT
 from mpengine.server.logprobs import ScoredToken, prompt_offsets, scored_tokens
 from mpengine.server.protocol import Call, ServedModel
 from mpengine.text.prompt import Text
@@ -34,6 +35,8 @@ class CompletionCall(Call):
         super().__init__(model, fields, len(self._prompts))
         if own.best_of not in (None, self.params.num_samples):
             raise InputError("best_of is not supported, unless it equals n")
+        if own.echo and self.format != PLAIN_TEXT:
+            raise InputError("format cannot be combined with echo")
         self._echo = own.echo
         self._tokenizer = model.engine.tokenizer
         self._started_choices: set[int] = set()

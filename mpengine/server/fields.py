@@ -96,7 +96,9 @@ _WITHOUT_EFFECT = frozenset(
 
 _OPTIONS = frozenset(SamplingParams.names())
 # A name close to one of these is taken for a misspelling of it.
-_GUARDED_NAMES = sorted({*_OPTIONS, *_SYNONYMS, "model", "stream", "stream_options", "echo"})
+_GUARDED_NAMES = sorted(
+    {*_OPTIONS, *_SYNONYMS, "echo", "format", "include_usage", "model", "stream", "stream_options"}
+)
 # Comparing names is slow, and no client sends nearly so many or such long ones.
 _MOST_UNKNOWN_FIELDS = 64
 _LONGEST_NAME = 60

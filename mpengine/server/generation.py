@@ -10,12 +10,14 @@ from starlette.requests import ClientDisconnect
 from starlette.types import Message, Receive, Scope, Send
 
 from mpengine.decoding.request import Request
+from mpengine.lyrics.songs import require_format
 from mpengine.server import events
 from mpengine.server.admission import Admission, Ticket
 from mpengine.server.answer import Answer
 from mpengine.server.bodies import AsciiJSON
 from mpengine.server.budget import Budget
 from mpengine.server.errors import HttpError
+from mpengine.server.files import PLAIN_TEXT
 from mpengine.server.protocol import Call
 from mpengine.server.record import record_of
 
@@ -65,6 +67,8 @@ class GenerationResponse(Response):
             self._requests.clear()  # with what the client has not read
 
     async def _submit(self) -> None:
+        if self._call.format != PLAIN_TEXT:  # which may have to read a song for its times
+            await run_in_threadpool(require_format, self._call.params.form, self._call.format)
         for prompt in range(self._call.prompt_count):
             request = await self._call.submit(prompt)
             self._requests.append(request)
@@ -74,7 +78,7 @@ class GenerationResponse(Response):
         for request in self._requests:
             await _wait_for_prompt_scores(request)
             await request.await_done()
-        if self._budget.entries <= _MOST_ENTRIES_ON_LOOP:
+        if self._budget.entries <= _MOST_ENTRIES_ON_LOOP and self._call.format == PLAIN_TEXT:
             return AsciiJSON(answer.whole())
         return await run_in_threadpool(lambda: AsciiJSON(answer.whole()))
 

@@ -29,3 +29,8 @@ def prompt_cut(prompt: int, tokens: int) -> list[Fields]:
         return []
     message = f"the prompt is too long for the window: {tokens} of its older tokens were left out"
     return [{"code": "prompt_cut", "message": message, "prompt": prompt, "tokens": tokens}]
+
+
+def left_as_text(choice: int, cause: str) -> list[Fields]:
+    message = f"choice {choice} is plain text, since it does not fit the format: {cause}"
+    return [{"code": "left_as_text", "message": message, "choice": choice}]

@@ -15,6 +15,7 @@ from mpengine.options import Options, SamplingParams, option
 from mpengine.server.bodies import Fields, without_nulls
 from mpengine.server.errors import HttpError
 from mpengine.server.fields import FRESH_SEED, sampling_params, take_fields, unknown_fields
+from mpengine.server.files import PLAIN_TEXT, take_format
 
 
 class ServedModel(NamedTuple):
@@ -60,11 +61,14 @@ class Call(ABC):
         self.stream = envelope.stream
         self.include_usage = stream_options.include_usage
 
+        self.format = take_format(fields)
         wants_fresh_seed = fields.get("seed") == FRESH_SEED
         self.params = self._with_defaults(sampling_params(fields))
         if wants_fresh_seed:  # even if the server has a --seed
             self.params = self.params.replace(seed=None)
         self.ignored_fields = unknown_fields(fields) + unknown_fields(given_options)
+        if self.format != PLAIN_TEXT and (self.stream or self.params.logprobs):
+            raise InputError("format gives whole files, with neither stream nor logprobs")
 
     def _with_defaults(self, given: SamplingParams) -> SamplingParams:
         return given.over(self.model.defaults.given())

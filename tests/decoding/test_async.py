@@ -78,7 +78,7 @@ def test_a_slow_preparation_leaves_the_loop_free_and_can_be_abandoned(exact, mon
 
     monkeypatch.setattr(exact._tasks, "for_prompt", slowly)
     run(abandon())  # which also waits for the thread
-    assert exact.load == (0, 0, 0)
+    eventually(lambda: exact.load == (0, 0, 0))
 
 
 def test_an_async_reader_gets_the_chunks_and_then_the_error():

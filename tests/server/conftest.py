@@ -41,10 +41,12 @@ def server(tmp_path_factory):
 
 
 @contextmanager
-def serving_here(engine, name, **defaults):
+def serving_here(engine, name, api_key=None, allowed_origins=(), **defaults):
     """A server on a thread of this process, for an engine that the test can also call itself."""
     model = ServedModel(engine, name, SamplingParams(**defaults))
-    app = create_app(model, request_tokens=65536, queue_size=24, api_key=None)
+    app = create_app(
+        model, request_tokens=65536, queue_size=24, api_key=api_key, allowed_origins=allowed_origins
+    )
     server = uvicorn.Server(uvicorn.Config(app, log_config=None, timeout_graceful_shutdown=2))
     with socket.create_server(("127.0.0.1", 0)) as listener:
         url = f"http://127.0.0.1:{listener.getsockname()[1]}"
@@ -55,6 +57,13 @@ def serving_here(engine, name, **defaults):
         finally:
             server.should_exit = True
             thread.join()
+
+
+@pytest.fixture(scope="package")
+def tiny_server(exact):
+    """The suite's random character model, at fp32, under a name with a slash."""
+    with serving_here(exact, "tests/tiny") as server:
+        yield server
 
 
 @pytest.fixture(scope="package")

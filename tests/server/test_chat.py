@@ -2,7 +2,6 @@
 
 import json
 import random
-from contextlib import closing
 
 import openai
 import pytest
@@ -12,7 +11,7 @@ from transformers import AutoTokenizer
 
 from mpengine import SamplingParams
 from tests.lyrics.checker import check
-from tests.server.clients import call, client_of, send
+from tests.server.clients import call, client_of, stream_events
 from tests.server.conftest import serving_here
 from tests.support import examples, reference_logprobs, run
 
@@ -43,13 +42,6 @@ def tokenizer(chat_server):
 def prompt_ids(tokenizer, messages, **switches):
     encoded = tokenizer.apply_chat_template(messages, add_generation_prompt=True, **switches)
     return encoded["input_ids"]
-
-
-def raw_events(server, fields):
-    with closing(send(server, PATH, fields | {"stream": True})) as connection:
-        *events, done, _ = connection.getresponse().read().decode().split("\n\n")
-    assert done == "data: [DONE]"
-    return [json.loads(event.removeprefix("data: ")) for event in events]
 
 
 def test_a_greedy_reply_and_its_logprobs_equal_transformers(chat_server, create, tokenizer):
@@ -99,7 +91,7 @@ def test_answers_and_events_have_the_clients_types(chat_server):
     fields |= {"logprobs": True, "top_logprobs": 2}
     ChatCompletion.model_validate(call(chat_server, PATH, fields)[1], strict=True)
 
-    events = raw_events(chat_server, fields | {"stream_options": {"include_usage": True}})
+    events = stream_events(chat_server, PATH, fields | {"stream_options": {"include_usage": True}})
     for event in events:
         ChatCompletionChunk.model_validate(event, strict=True)
     *parts, last = events
@@ -140,7 +132,7 @@ def test_reasoning_is_kept_apart_from_the_answer(chat_server, create, tokenizer)
     assert [(c.message.reasoning or "", c.message.content) for c in whole.choices] == expected
 
     streamed = [["", ""] for _ in expected]
-    for event in raw_events(chat_server, {"messages": HELLO} | fields | thinking):
+    for event in stream_events(chat_server, PATH, {"messages": HELLO} | fields | thinking):
         [choice] = event["choices"]
         streamed[choice["index"]][0] += choice["delta"].get("reasoning", "")
         streamed[choice["index"]][1] += choice["delta"].get("content", "")
@@ -233,6 +225,24 @@ def test_every_field_of_the_protocol_is_known_whatever_its_value(chat_server):
             )
             assert status in (200, 400, 404)
             assert f"unknown option {name}" not in json.dumps(body)
+            assert name == "stream_options" or "warnings" not in body
+
+
+def test_a_conversation_that_is_cut_says_so_in_its_first_event(chat_server, tokenizer):
+    messages = [*CONVERSATION[1:3] * 60, *HELLO]
+    fields = {"messages": messages, "max_tokens": 1, "stream_options": {"include_usage": True}}
+    first, *others = stream_events(chat_server, PATH, fields)
+    [warning] = first["warnings"]
+    seen = others[-1]["usage"]["prompt_tokens"]
+    assert warning["code"] == "prompt_cut"
+    assert warning["tokens"] == len(prompt_ids(tokenizer, messages)) - seen > 0
+    assert not any("warnings" in event for event in others)
+
+
+def test_tokenizing_messages_applies_the_template(chat_server, tokenizer):
+    fields = {"messages": CONVERSATION, "chat_template_kwargs": {"enable_thinking": True}}
+    _, answer = call(chat_server, "/tokenize", fields)
+    assert answer["tokens"] == prompt_ids(tokenizer, CONVERSATION, enable_thinking=True)
 
 
 def test_a_model_without_a_template_says_so(server):

@@ -24,6 +24,7 @@ PATH = "/v1/completions"
         ({"prompt": [5] * 1000, "max_tokens": 0, "n": 10_000, "echo": True}, "echo"),
         ({"prompt": ["春"] * 7, "max_tokens": 0, "n": 10_000}, "65536 new tokens"),
         ({"max_tokens": 60_000, "logprobs": 20, "stop": "\n"}, "logprobs"),
+        ({"prompt": [5] * 20_000, "max_tokens": 0, "logprobs": 20, "echo": True}, "logprobs"),
         ({"max_tokens": 60_000, "num_beams": 16, "stop": "\n"}, "beam"),
         ({"max_tokens": 60_000, "penalty_alpha": 0.5, "top_k": 16, "stop": "\n"}, "candidate"),
         ({"max_tokens": 60_000, "line_lengths": 5, "line_candidates": 16}, "candidate"),
@@ -46,6 +47,20 @@ def test_a_request_that_costs_far_more_than_its_tokens_is_refused(server, fields
 )
 def test_a_large_but_ordinary_request_is_answered(server, fields):
     assert call(server, PATH, {"prompt": "春", "seed": 1} | fields)[0] == 200
+
+
+@pytest.mark.parametrize(
+    ("fields", "status"),
+    [
+        ({"prompt": "a" * 2**21}, 413),
+        ({"prompt": "a" * 2**21, "melody": "a"}, 413),
+        ({"form": {"melody": "a", "like": "a" * 2**21}}, 413),
+        ({"avoid_copying": "a" * 2**21}, 200),
+        ({"form": {"avoid_copying": "a" * 2**21}}, 200),
+    ],
+)
+def test_only_a_field_that_holds_a_file_may_make_a_body_large(tiny_server, fields, status):
+    assert call(tiny_server, PATH, {"prompt": "春", "max_tokens": 0} | fields)[0] == status
 
 
 @pytest.mark.parametrize("number", ["NaN", "-Infinity", "1e999"])

@@ -1,0 +1,86 @@
+"""The checker, the tunes and songs as files, over HTTP."""
+
+import base64
+import json
+from urllib.parse import quote
+
+import pytest
+
+import mpengine
+from mpengine import Form
+from tests.server.clients import call, complete, fetch
+
+POEM = "白日依山尽，黄河入海流。\n欲穷千里目，更上一层楼。"
+LRC = "[00:01.00]明天你好\n[00:04.50]含着泪微笑\n"
+WORDS = "春风吹过\n花落知多少"
+
+
+@pytest.fixture(scope="module")
+def melody():
+    """A MIDI file in base64, with a phrase of four notes and one of five."""
+    music21 = pytest.importorskip("music21")
+    notes = music21.converter.parse("tinyNotation: 4/4 c4 d e g r1 g4 e d e c1")
+    return base64.b64encode(music21.midi.translate.streamToMidiFile(notes).writestr()).decode()
+
+
+@pytest.mark.parametrize("nested", [False, True])
+def test_check_gives_the_report_of_python(tiny_server, nested):
+    form = {"form": {"tune": "五绝"}} if nested else {"tune": "五绝"}
+    for text, passes in [(POEM, True), (POEM.replace("楼", "山"), False)]:
+        _, report = call(tiny_server, "/lyrics/check", {"text": text} | form)
+        assert report["passed"] == passes
+        assert report == json.loads(json.dumps(mpengine.check(text, Form(tune="五绝")).to_json()))
+
+
+def test_tunes_are_listed_and_shown_and_an_unknown_one_gets_the_nearest(tiny_server):
+    _, tunes = call(tiny_server, "/lyrics/tunes")
+    assert {"浣溪沙", "七律"} <= {tune["name"] for tune in tunes["data"]}
+    _, tune = call(tiny_server, "/lyrics/tunes/" + quote("浣溪沙"))
+    assert [phrase["length"] for phrase in tune["variants"][0]["phrases"]] == [7] * 6
+    status, body = call(tiny_server, "/lyrics/tunes/" + quote("水调歌尾"))
+    assert status == 404
+    assert "水调歌头" in body["error"]["message"]
+
+
+def test_words_are_rendered_as_a_file_to_save(tiny_server, melody):
+    lrc = fetch(tiny_server, "/lyrics/render", {"text": WORDS, "format": "lrc", "like": LRC})
+    assert "[00:01.00]春风吹过\n[00:04.50]花落知多少" in lrc.content.decode()
+    assert lrc.headers["Content-Disposition"] == 'attachment; filename="song.lrc"'
+
+    midi = fetch(tiny_server, "/lyrics/render", {"text": WORDS, "format": "midi", "melody": melody})
+    assert (midi.headers["Content-Type"], midi.content[:4]) == ("audio/midi", b"MThd")
+    assert midi.content == mpengine.render(WORDS, Form(melody=melody), "midi")
+
+
+def test_a_completion_can_be_asked_for_as_a_file(server):
+    fields = {"like": LRC, "seed": 1}
+    [plain] = complete(server, **fields)["choices"]
+    [timed] = complete(server, format="lrc", **fields)["choices"]
+    first, second = plain["text"].split()
+    assert timed["format"] == "lrc"
+    assert f"[00:01.00]{first}\n[00:04.50]{second}" in timed["text"]
+
+
+@pytest.mark.parametrize(
+    ("path", "fields", "cause"),
+    [
+        ("/lyrics/check", {}, "text must be"),
+        ("/lyrics/check", {"text": POEM, "tuen": "五绝"}, "unknown option tuen"),
+        ("/lyrics/render", {"text": WORDS, "format": ["lrc"]}, "format must be"),
+        ("/lyrics/render", {"text": WORDS, "format": "midi"}, "needs a melody"),
+        ("/v1/completions", {"prompt": "春", "format": "lrc"}, "needs a melody"),
+        ("/v1/completions", {"like": LRC, "format": "lrc", "stream": True}, "stream"),
+        ("/v1/completions", {"like": LRC, "format": "lrc", "echo": True}, "echo"),
+    ],
+)
+def test_what_cannot_be_done_is_refused(tiny_server, path, fields, cause):
+    status, body = call(tiny_server, path, fields)
+    assert status == 400
+    assert cause in body["error"]["message"]
+
+
+def test_a_melody_is_never_read_from_a_path(tiny_server, melody, tmp_path):
+    path = tmp_path / "tune.mid"
+    path.write_bytes(base64.b64decode(melody))
+    fields = {"text": WORDS, "format": "midi", "melody": str(path)}
+    assert call(tiny_server, "/lyrics/render", fields)[0] == 400
