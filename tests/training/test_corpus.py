@@ -271,6 +271,13 @@ def test_a_list_of_strings_and_a_column_of_any_name_are_read(read):
     assert read("a.jsonl", '{"song": "水"}', text_field="song").documents == [Document("水")]
 
 
+def test_accents_that_macos_stores_apart_are_composed(read):
+    expected = [Document("Café 春", "Café")]
+    assert read("Cafe\u0301.txt", "Cafe\u0301 春").documents == expected
+    row = json.dumps({"text": "Cafe\u0301 春", "title": "Cafe\u0301"})
+    assert read("a.jsonl", row).documents == expected
+
+
 def test_a_bad_row_is_reported_and_spoils_no_other(read):
     rows = ['{"text": "春', '{"text": "山"}', '{"words": "水"}', '{"text": 7}', '{"text": "。"}']
     rows += ['{"text": "\\ud800"}', '{"text": "云", "repeats": NaN}', "[1]"]
@@ -290,10 +297,11 @@ def test_a_bad_row_is_reported_and_spoils_no_other(read):
         ("a.txt", "春风".encode("gbk"), {"encoding": "utf-8"}, "not utf-8 text"),
         ("a.txt", "春风", {"encoding": "klingon"}, "^unknown encoding"),
         ("a.tar.gz", b"", {}, "unpack it first"),
+        ("a.csv", "title,text\n", {}, "no rows"),
         ("a.zip", b"PK", {}, "cannot be unpacked"),
         ("a\nb.png", b"", {}, r"\(.*a\?b.png\): not a .txt"),
     ],
-    ids=range(7),
+    ids=range(8),
 )
 def test_data_with_nothing_usable_is_refused_with_the_cause(read, name, content, options, cause):
     with pytest.raises(InputError, match=cause) as refusal:

@@ -5,7 +5,7 @@ tells songs from prose, and `collections` parts many songs. `duplicates` finds w
 """
 
 import io
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from pathlib import Path
 
 from mpengine.errors import InputError
@@ -65,16 +65,15 @@ def read_documents(
 
 def _read_source(
     source: Source, encoding: str | None, text_field: str | None
-) -> Iterator[Found | Skipped]:
+) -> list[Found | Skipped]:
     """A file that cannot be read is skipped whole, and does not stop the others."""
     try:
         file = decode(io.BytesIO(source.read()), encoding)
         if holds_rows(file, source.suffix, text_field):
-            yield from list(read_rows(file, source, text_field))
-            return
+            return list(read_rows(file, source, text_field)) or [Skipped(source.place, "no rows")]
         text = "".join(read_lines(file))
         if is_garbled(text):
             raise InputError(wrong_encoding(file))
-        yield from list(read_plain_text(text, source))
+        return list(read_plain_text(text, source))
     except InputError as error:
-        yield Skipped(source.place, str(error))
+        return [Skipped(source.place, str(error))]

@@ -1,7 +1,6 @@
 """What reading the data gives."""
 
 import re
-import unicodedata
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import NamedTuple
@@ -12,7 +11,7 @@ _WORD_CHARACTER = re.compile(r"[^\W_]")
 
 
 class Document(NamedTuple):
-    """One song, or one text of any length."""
+    """One song, or one text of any length. It is in Unicode's composed form, as prompts are."""
 
     text: str
     title: str = ""
@@ -32,13 +31,8 @@ class Skipped(NamedTuple):
 
 
 def found_if_worded(place: str, document: Document) -> Found | Skipped:
-    """The text is put in Unicode's composed form, as prompts are."""
-    if not _WORD_CHARACTER.search(document.text):
-        return Skipped(place, "no words")
-    composed = unicodedata.normalize("NFC", document.text)
-    if composed != document.text:
-        document = document._replace(text=composed)
-    return Found(place, document)
+    has_words = _WORD_CHARACTER.search(document.text)
+    return Found(place, document) if has_words else Skipped(place, "no words")
 
 
 @dataclass

@@ -2,6 +2,7 @@
 
 import json
 import re
+import unicodedata
 from collections.abc import Iterator
 from contextlib import suppress
 from functools import lru_cache
@@ -120,7 +121,7 @@ def _text(value: Any, name: str) -> str:
         value = "\n".join(lines)
     if _NOT_TEXT.search(value):
         raise InputError(f"{name!r:.40} holds something that is no character")
-    return value.replace("\r\n", "\n").replace("\r", "\n").strip()
+    return unicodedata.normalize("NFC", value).replace("\r\n", "\n").replace("\r", "\n").strip()
 
 
 def _label(value: Any, name: str) -> str:

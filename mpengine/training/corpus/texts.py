@@ -29,6 +29,7 @@ def song_document(text: str) -> Document:
 
 
 def read_plain_text(text: str, source: Source) -> Iterator[Found | Skipped]:
+    text = unicodedata.normalize("NFC", text)
     lines = text.split("\n")
     name = unicodedata.normalize("NFC", source.name.stem)
     if has_time_tags(text):
