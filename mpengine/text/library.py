@@ -8,7 +8,7 @@ from functools import cached_property
 from typing import Any
 
 import tokenizers
-from tokenizers import AddedToken, normalizers
+from tokenizers import AddedToken, models, normalizers
 
 from mpengine.errors import InputError
 from mpengine.text.settings import TokenizerSettings
@@ -119,9 +119,19 @@ class LibraryTokenizer(Tokenizer):
         ids = encoding.ids
         if self._is_byte_level or self.unknown_id not in ids:
             return Encoded(ids, "")
-        spans = zip(ids, encoding.offsets, strict=True)
-        unknown = [text[start:end] for token, (start, end) in spans if token == self.unknown_id]
-        return Encoded(ids, "".join(unknown))
+        return Encoded(ids, "".join(self._unknown_spans(text, encoding)))
+
+    def _unknown_spans(self, text: str, encoding: tokenizers.Encoding) -> list[str]:
+        spans = zip(encoding.ids, encoding.offsets, strict=True)
+        return [text[start:end] for token, (start, end) in spans if token == self.unknown_id]
+
+    @property
+    def has_whole_words(self) -> bool:
+        """Whether a word between spaces is one token or else unknown, and is never spelled out."""
+        return self.adds_spaces and isinstance(self._library.model, models.WordLevel)
+
+    def unknown_words(self, text: str) -> list[str]:
+        return self._unknown_spans(text, self._library.encode(text, add_special_tokens=False))
 
     def _name(self, token: int) -> str:
         if token in self.added_tokens:  # as it was given, where the library would normalize it
@@ -153,7 +163,7 @@ class LibraryTokenizer(Tokenizer):
         if previous in self.start_ids:
             return b""
         neighbours = self._name(previous)[-1:] + self._name(token)[:1]
-        return b"" if _UNSPACED.search(neighbours) else b" "
+        return b"" if "\n" in neighbours or _UNSPACED.search(neighbours) else b" "
 
 
 def _without_prefix(steps: Any) -> Any:

@@ -60,7 +60,8 @@ def _save_vocabulary(tokenizer: Tokenizer, folder: Path) -> dict[str, Any]:
             "legacy": bool(tokenizer.settings.options.get("legacy")),
         }
     shutil.copyfile(source, folder / "spiece.model")
-    return {"tokenizer_class": "CpmTokenizer"}
+    # The class would add a <cls>, which newer copies of the vocabulary lack, beyond the last row.
+    return {"tokenizer_class": "CpmTokenizer", "cls_token": "<sep>"}
 
 
 def _save_library(tokenizer: LibraryTokenizer, folder: Path) -> str:

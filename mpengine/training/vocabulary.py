@@ -53,9 +53,13 @@ def grow_vocabulary(tokenizer: Tokenizer, texts: Iterable[str]) -> Growth:
     A character that the tokenizer turns into another, as BERT does A into a, is left to it.
     The same texts give the same ids, in any order.
     """
+    texts = list(texts)
     counts = _count_characters(texts)
-    lacking = [char for char in sorted(counts) if _is_lacking(tokenizer, char)]
-    tokens = [AddedToken(char, normalized=False) for char in lacking]
+    if isinstance(tokenizer, LibraryTokenizer) and tokenizer.has_whole_words:
+        tokens = _lacking_words(tokenizer, texts)
+    else:
+        tokens = _lacking_characters(tokenizer, counts)
+    added = "".join(token.content for token in tokens)
     if not tokenizer.end_ids:  # a song must be able to end
         tokens.append(AddedToken(_END_TOKEN, special=True))
     if not tokens:
@@ -67,8 +71,8 @@ def grow_vocabulary(tokenizer: Tokenizer, texts: Iterable[str]) -> Growth:
     kin = _Kin(tokenizer, counts)
     # This range also holds any tokens that the base's tokenizer had and its model had no rows for.
     new_ids = range(tokenizer.size, grown.size)
-    seeds = {token: kin.seeds_for(grown.added_tokens[token].content) for token in new_ids}
-    return Growth(grown, "".join(lacking), seeds)
+    seeds = {token: kin.seeds_for(grown.label(token)) for token in new_ids}
+    return Growth(grown, added, seeds)
 
 
 def character_vocabulary(texts: Iterable[str]) -> Tokenizer:
@@ -102,6 +106,20 @@ def _ids_of(tokenizer: Tokenizer, text: str) -> tuple[int, ...]:
     if unknown:
         return ()
     return tuple(token for token in ids if tokenizer.piece(token))
+
+
+def _lacking_characters(tokenizer: Tokenizer, characters: Iterable[str]) -> list[AddedToken]:
+    lacking = [char for char in sorted(characters) if _is_lacking(tokenizer, char)]
+    return [AddedToken(char, normalized=False) for char in lacking]
+
+
+def _lacking_words(tokenizer: LibraryTokenizer, texts: list[str]) -> list[AddedToken]:
+    """For a vocabulary of whole words, whose words an added character would cut in two."""
+    marks = _lacking_characters(tokenizer, _ALWAYS_SPELLED)
+    with_marks = tokenizer.with_tokens(marks) if marks else tokenizer
+    words = sorted({word for text in texts for word in with_marks.unknown_words(text)})
+    known = "\n".join(map(tokenizer.label, range(tokenizer.size)))
+    return marks + [AddedToken(word, normalized=False, single_word=word in known) for word in words]
 
 
 def _is_lacking(tokenizer: Tokenizer, char: str) -> bool:

@@ -7,6 +7,7 @@ from huggingface_hub import constants, hf_api, scan_cache_dir, snapshot_download
 
 from mpengine import InputError
 from mpengine.checkpoint import open_checkpoint
+from mpengine.checkpoint.base_record import BaseRecord
 from mpengine.checkpoint.layout import DataLayout, write_layout
 from mpengine.checkpoint.locate import locate_tokenizer
 from mpengine.options import EngineOptions
@@ -114,6 +115,20 @@ def test_pinned_options_give_every_rank_the_same_commits(hub, versions, tmp_path
     monkeypatch.setattr(constants, "HF_HUB_CACHE", str(tmp_path / "another host"))
     assert open_checkpoint(first.pin(options)).fingerprint == first.fingerprint
     assert open_checkpoint(options).fingerprint != first.fingerprint
+
+
+def test_an_adapter_from_the_hub_notices_that_its_base_has_other_weights(hub, versions, tmp_path):
+    train_adapter(family_model("gpt2"), tmp_path)
+    hub.push(NAME, tmp_path / "base", "v1")
+    base = open_model(f"{NAME}@v1")
+    assert base.hub_name == NAME
+    BaseRecord.of(base).write(tmp_path / "adapter")
+    edit_json(tmp_path / "adapter" / "adapter_config.json", base_model_name_or_path=NAME)
+    hub.push("poet/style", tmp_path / "adapter")
+    hub.push(NAME, versions[1])
+    assert open_model("poet/style", base_model=f"{NAME}@v1").is_adapter
+    with pytest.raises(InputError, match="trained on other weights"):
+        open_model("poet/style")
 
 
 @pytest.mark.parametrize("route", ["info", "tree"])

@@ -142,6 +142,19 @@ def test_a_vocabulary_with_no_end_and_no_unknown_token_gets_what_it_needs(tmp_pa
     assert_files_read_alike(grown, tmp_path / "saved")
 
 
+def test_a_vocabulary_of_whole_words_gains_words_and_keeps_its_own_whole(tmp_path):
+    names = ["[UNK]", "</s>", "春风", "明月", "north"]
+    model = tokenizers.models.WordLevel({name: id for id, name in enumerate(names)}, "[UNK]")
+    library = tokenizers.Tokenizer(model)
+    library.pre_tokenizer = tokenizers.pre_tokenizers.WhitespaceSplit()
+    library.save(str(tmp_path / "tokenizer.json"))
+    text = "《春风》\n明月 月 秋雨\nno north"
+    grown = grow_vocabulary(load_tokenizer(tmp_path), [text]).tokenizer
+    assert spelled(grown, text) == "《春风》\n明月月秋雨\nno north"
+    assert grown.encode("春风 明月 north") == [2, 3, 4]
+    assert_files_read_alike(grown, tmp_path / "saved")
+
+
 def test_settings_from_older_files_are_kept(tmp_path):
     VOCABULARIES["merges"](tmp_path)
     end = {"content": "<|endoftext|>", "lstrip": False}
