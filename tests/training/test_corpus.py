@@ -249,14 +249,15 @@ TABLE = f"""\
         ("a.jsonl", JSONL),
         ("a.json", JSONL.replace('"text"', '"Lyrics"').replace('"title"', '"Song Name"')),
         ("a.txt", JSONL),
+        ("a.jsonl", textwrap.indent(JSONL, " ")),
         ("a.jsonl.xz", lzma.compress(JSONL.encode())),
         ("a.json", json.dumps(ROWS)),
         ("a.jsonl", json.dumps(ROWS, indent=0)),
-        ("a.json.bz2", bz2.compress(json.dumps({"version": 1, "songs": ROWS}, indent=2).encode())),
+        ("a.json.bz2", bz2.compress(json.dumps({"version": 1, "songs": ROWS}, indent=0).encode())),
         ("a.csv", TABLE.encode("gbk")),
         ("a.txt", TABLE.replace(",", "\t").encode("utf-16")),
     ],
-    ids=range(9),
+    ids=range(10),
 )
 def test_a_row_is_taken_as_it_is_unless_it_has_time_tags(read, name, content):
     corpus = read(name, content)

@@ -30,7 +30,8 @@ _COLUMNS = {
 _THEME_SEPARATOR = re.compile(r"[\n,，、;；/|]|(?<![ -~]) +")  # an English theme may have spaces
 _NOT_TEXT = re.compile("[\ud800-\udfff\0]")  # JSON can spell these, and no text holds them
 _MOST_COLUMN_SETS_KEPT = 64
-_JSONL_LINES_CHECKED = 3
+_OPENING_LINES = 5  # enough to know JSONL by, even if some of them are damaged
+_AROUND = FILE_MARKS + " \t\n"
 
 
 def holds_rows(file: TextIO, suffix: str, text_field: str | None) -> bool:
@@ -64,13 +65,12 @@ def read_rows(file: TextIO, source: Source, text_field: str | None) -> Iterator[
 
 def _whole_json(file: TextIO) -> list[Any] | None:
     """The rows of a file that is one JSON value, or None if it is JSONL."""
-    # Each of JSONL's first lines opens an object, and a damaged one must not spoil the others.
-    lines = filter(None, (line.strip(FILE_MARKS + "\n") for line in file))
-    openings = [line[0] for line in islice(lines, _JSONL_LINES_CHECKED)]
+    opening = list(islice(filter(None, (line.strip(_AROUND) for line in file)), _OPENING_LINES))
     file.seek(0)
-    if not openings or (openings[0] != "[" and openings.count("{") > 1):
+    whole_objects = sum(line[0] == "{" and line[-1] == "}" for line in opening)
+    if not opening or whole_objects > 1:
         return None
-    text = file.read().strip(FILE_MARKS + "\n ")
+    text = file.read().strip(_AROUND)
     if is_garbled(text):
         raise InputError(wrong_encoding(file))
     try:
@@ -88,7 +88,7 @@ def _whole_json(file: TextIO) -> list[Any] | None:
 def _find_columns(names: tuple[str, ...], text_field: str | None) -> dict[str, str]:
     """For each field of a Document that a row has, the row's own name for it."""
     own_names = {field_name(name): name for name in names}
-    columns = {}
+    columns: dict[str, str] = {}
     for field, usual_names in _COLUMNS.items():
         wanted = [field_name(text_field)] if field == "text" and text_field else usual_names.split()
         present = [own_names[name] for name in wanted if name in own_names]

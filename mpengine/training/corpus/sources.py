@@ -89,7 +89,7 @@ def _visit(path: Path, seen: set[tuple[int, int]], is_named: bool) -> Iterator[S
             elif path.suffix.lower() == ".zip":
                 yield from _visit_archive(path)
             elif is_named or path.is_file():  # a pipe in a folder would never end
-                yield _checked(Source(path, str(path), partial(path.open, "rb")), is_named)
+                yield _checked(Source(path, str(path), lambda: path.open("rb")), is_named)
     except InputError as error:
         yield Skipped(str(path), str(error))
 
