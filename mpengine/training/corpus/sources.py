@@ -71,6 +71,7 @@ def find_sources(paths: Iterable[str | Path]) -> Iterator[Source | Skipped]:
     """Each file once, however many links lead to it. It must be read before the next is taken."""
     seen: set[tuple[int, int]] = set()
     for given in paths:
+        # Path's own methods would raise for the ~ of an unknown user, and for too long a name.
         path = Path(os.path.expanduser(given))
         if not str(given) or not os.path.exists(path):
             raise InputError(f"{str(given) or 'an empty path'} does not exist")
