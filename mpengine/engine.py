@@ -60,7 +60,11 @@ class Engine:
         self.tokenizer = cluster.tokenizer
         self.window = cluster.limits.window
         self._tasks = TaskBuilder(
-            self.tokenizer, self.config.vocab_size, self.window, cluster.defaults
+            self.tokenizer,
+            self.config.vocab_size,
+            self.window,
+            cluster.defaults,
+            self.checkpoint.layout,
         )
 
     @property

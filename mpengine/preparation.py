@@ -2,18 +2,24 @@
 
 import logging
 from functools import cached_property
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from mpengine.decoding.continuation import Task
 from mpengine.decoding.window import Window
 from mpengine.errors import InputError
-from mpengine.lyrics.compiler import FormCompiler
+from mpengine.lyrics.compiler import CompiledForm, FormCompiler
+from mpengine.lyrics.conversion import output_script
+from mpengine.lyrics.prompts import PromptEncoder
+from mpengine.lyrics.script import Script
 from mpengine.lyrics.wording import request_in_chinese
 from mpengine.options import Form, SamplingParams
 from mpengine.text.chat import ChatTemplate, Message
 from mpengine.text.conversation import Messages, encode_conversation, read_messages
-from mpengine.text.prompt import Prompt, Text, encode_prompt, has_line_marks
+from mpengine.text.prompt import Prompt, Text, has_line_marks
 from mpengine.text.tokenizer import Tokenizer
+
+if TYPE_CHECKING:  # the checkpoint package imports torch
+    from mpengine.checkpoint.layout import DataLayout
 
 # A reply normally ends by itself. These bound one that does not, when no length was given.
 REPLY_TOKENS = 2048
@@ -29,14 +35,21 @@ class TaskBuilder:
     """For one model. Any number of threads may use it."""
 
     def __init__(
-        self, tokenizer: Tokenizer, vocab_size: int, window: int, defaults: dict[str, Any]
+        self,
+        tokenizer: Tokenizer,
+        vocab_size: int,
+        window: int,
+        defaults: dict[str, Any],
+        layout: "DataLayout | None" = None,
     ) -> None:
         self._tokenizer = tokenizer
         self._vocab_size = vocab_size
         self._window = window
         self._most_pinned = int(window * _MOST_PINNED_SHARE)
         self._defaults = defaults
-        self._forms = FormCompiler(tokenizer, vocab_size)
+        self._has_layout = layout is not None
+        self._prompts = PromptEncoder(tokenizer, vocab_size, layout)
+        self._forms = FormCompiler(tokenizer, vocab_size, self._has_layout)
 
     @cached_property
     def is_instruction_tuned(self) -> bool:
@@ -72,8 +85,9 @@ class TaskBuilder:
             return self.for_chat([{"role": "user", "content": text}], given)
 
         params = self.settle(given)
-        prompt = encode_prompt(self._tokenizer, text, params.prompt_format, self._vocab_size)
-        task = self._task(prompt, self._tokenizer, params, given, params.max_new_tokens)
+        prompt = self._prompts.encode(text, params.prompt_format, params.form)
+        script = output_script(params.form, text, prompt.has_stand_ins)
+        task = self._task(prompt, self._tokenizer, params, given, params.max_new_tokens, script)
         if len(prompt.ids) > self._window:
             newest = len(task.window.cut(prompt.ids)) - task.window.pinned
             _log.warning(
@@ -87,7 +101,8 @@ class TaskBuilder:
         template = self._chat_template
         conversation = read_messages(messages, params.system)
         thinking = params.thinking
-        if params.form and params.form.has_lines:
+        script = output_script(params.form, conversation[-1].content)
+        if params.form and params.form.asks_for_song:
             conversation = _asking_for(params.form, conversation)
             thinking = False  # the form's masks apply from the reply's first token
 
@@ -102,13 +117,16 @@ class TaskBuilder:
             tokenizer = tokenizer.also_ending_at(template.end_of_turn_id)
         usual_length = THINKING_REPLY_TOKENS if prompt.thinking_tags else REPLY_TOKENS
         room = max(self._window - len(prompt.ids), reply_room)
-        return self._task(prompt, tokenizer, params, given, min(usual_length, room))
+        return self._task(prompt, tokenizer, params, given, min(usual_length, room), script)
 
     def _is_form_request(self, text: Text, given: SamplingParams) -> bool:
-        """An instruction-tuned model is asked for a form, unless the prompt has a format."""
+        """An instruction-tuned model is asked for a song, unless the prompt has a format.
+
+        One that `train` went on with knows its layout better.
+        """
         has_format = given.prompt_format or not isinstance(text, str) or has_line_marks(text)
-        has_lines = given.form is not None and given.form.has_lines
-        return has_lines and not has_format and self.is_instruction_tuned
+        asks_for_song = given.form is not None and given.form.asks_for_song
+        return asks_for_song and not (has_format or self._has_layout) and self.is_instruction_tuned
 
     def _task(
         self,
@@ -117,6 +135,7 @@ class TaskBuilder:
         params: SamplingParams,
         given: SamplingParams,
         usual_length: int,
+        script: Script | None,
     ) -> Task:
         """The length is the first there is of: the caller's, the form's, the model's, the usual."""
         _refuse_short_max_length(given, len(prompt.ids))
@@ -124,11 +143,10 @@ class TaskBuilder:
         if length is None:
             length = max(usual_length, params.min_new_tokens)
 
-        start_constraint = None
-        if params.form:
+        form = CompiledForm(None)
+        if params.form or script:
             repeats = length < 0 or params.ignore_eos
-            form = self._forms.compile(params.form, prompt, repeats)
-            start_constraint = form.start
+            form = self._forms.compile(params.form or Form(), prompt, repeats, script)
             if form.most_tokens and not (given.has_length_limit or repeats):
                 length = form.most_tokens
 
@@ -136,7 +154,7 @@ class TaskBuilder:
         params = params.replace(max_new_tokens=length, min_new_tokens=least, max_length=None)
         pinned = max(params.keep, min(prompt.pinned, self._most_pinned))
         window = Window(self._window, pinned, tokenizer.ends_line)
-        return Task(prompt, params, tokenizer, window, start_constraint)
+        return Task(prompt, params, tokenizer, window, form.start, form.preview_tokens)
 
 
 def _asking_for(form: Form, conversation: list[Message]) -> list[Message]:

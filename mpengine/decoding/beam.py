@@ -180,10 +180,7 @@ class BeamSearch(Job):
     def _extend(self, extension: Extension) -> tuple[Beam, _Trail]:
         score, parent, answer, index = extension
         node = parent.child(answer.ids[index])
-        chunk = node.chunk
-        if self._task.params.logprobs:
-            logprobs = (answer.logits[index],)
-            chunk = chunk._replace(logprobs=logprobs, alternatives=answer.alternatives)
+        chunk = node.text.with_scores(node.chunk, answer.logits[index], answer.alternatives)
         return Beam(score, node), _Trail(self._trails[parent], chunk)
 
     def _finish_at_dead_end(self, beams: list[Beam], length_divisor: float) -> None:

@@ -80,6 +80,8 @@ class BeamTree:
                 # As in transformers, bans do not raise the log-probabilities of the other tokens.
                 is_penalized = self.query_of(node).penalize_logprobs
                 logprobs = answer.scores if is_penalized else answer.logits
+                if node.text.is_prompting:  # the model was never taught to write such a token
+                    logprobs = [0.0]
                 heap.append((-(score + logprobs[0]), rank, 0, score, logprobs, node, answer))
         heapq.heapify(heap)
         while heap:

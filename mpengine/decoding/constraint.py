@@ -21,11 +21,26 @@ class Constraint(Protocol):
     def has_choice(self) -> bool:
         """The line ahead is not fixed, so it is worth drawing several candidates."""
 
+    @property
+    def forced_token(self) -> int | None:
+        """The next token, if only one is allowed. The model need not be asked for it."""
+
+    @property
+    def is_prompting(self) -> bool:
+        """The forced token is only for the model to read: it is no part of the result."""
+
+    @property
+    def held_text(self) -> bytes:
+        """What the tokens so far would add if the text ended here."""
+
     def allowed(self) -> TokenMask:
         """The tokens that may come next. With none, the text is at a dead end."""
 
     def after(self, token: int, piece: bytes) -> tuple[Self, bytes]:
         """The rule after an allowed token that spells `piece`, and the text that the token adds."""
+
+    def last_line_cost(self) -> float:
+        """The nats to take off a candidate for the line that has just ended."""
 
 
 # Gives the rule at the start of a sample, from that sample's seed.

@@ -33,12 +33,15 @@ class Task(NamedTuple):
     tokenizer: Tokenizer
     window: Window
     start_constraint: StartConstraint | None = None
+    prompting_tokens: int = 0  # the most that the constraint has the model read, beyond the prompt
 
     @property
     def most_tokens(self) -> float:
         """The length that the text can reach, prompt included."""
         new_tokens = self.params.max_new_tokens
-        return math.inf if new_tokens < 0 else len(self.prompt.ids) + new_tokens
+        if new_tokens < 0:
+            return math.inf
+        return len(self.prompt.ids) + self.prompting_tokens + new_tokens
 
     @property
     def cut_tokens(self) -> int:
@@ -142,6 +145,32 @@ class Continuation:
             goes_on=goes_on,
         )
 
+    def scoring_query(self, token: int) -> Query:
+        """Asks for the log-probability of a token that is forced."""
+        return Query(logprobs=True, alternatives=self._params.top_logprobs, target=token)
+
+    @property
+    def is_prompting(self) -> bool:
+        """The next token is only for the model to read."""
+        return self.constraint is not None and self.constraint.is_prompting
+
+    @property
+    def token_to_skip(self) -> int | None:
+        """The next token, if it is forced and nobody wants its log-probability."""
+        if self.constraint is None or self.finish_reason:
+            return None
+        if self._params.logprobs and not self.is_prompting:
+            return None
+        return self.constraint.forced_token
+
+    def with_scores(
+        self, chunk: Chunk, logprob: float, alternatives: Sequence[tuple[int, float]]
+    ) -> Chunk:
+        """For a token that was added before the model had scored it."""
+        if not (self._params.logprobs and chunk.token_ids):
+            return chunk
+        return chunk._replace(logprobs=(logprob,), alternatives=alternatives)
+
     def add_best(self, answer: Candidates) -> Chunk:
         """Add the answer's first token. An answer with no tokens is a dead end."""
         if not answer.ids:
@@ -151,6 +180,9 @@ class Continuation:
     def add(
         self, token: int, logprob: float = 0.0, alternatives: Sequence[tuple[int, float]] = ()
     ) -> Chunk:
+        if self.constraint and self.constraint.is_prompting:
+            self.constraint, _ = self.constraint.after(token, b"")
+            return Chunk(self.sample, "")
         self.length += 1
         if self._keeps_history:
             self._history = np.append(self._history[1 - HISTORY_TOKENS :], token)
@@ -178,7 +210,9 @@ class Continuation:
 
     def end(self, reason: FinishReason) -> Chunk:
         """Finish with the text that was held back. A stop string overrides `reason`."""
-        text = self._stream.flush()
+        held = self.constraint.held_text if self.constraint and not self._stream.stopped else b""
+        text = self._stream.write(held) if held else ""
+        text += self._stream.flush()
         self.finish_reason = "stop" if self._stream.stopped else reason
         if self._stream.is_reasoning:
             return Chunk(self.sample, "", finish_reason=self.finish_reason, reasoning=text)

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from mpengine.decoding.blocks import BlockPool
 from mpengine.decoding.continuation import Continuation, Task
 from mpengine.decoding.job import Ask, Job, Rounds
-from mpengine.decoding.lines import write_lines
+from mpengine.decoding.lines import skip_forced_tokens, write_lines
 from mpengine.decoding.request import Request
 from mpengine.decoding.sequence import Sequence
 from mpengine.decoding.speculation.chain import ChainDrafter
@@ -82,7 +82,7 @@ class Sampling(Job):
             rounds = write_lines(self, sequence, text, self._line_candidates)
         else:
             rounds = self._write_tokens(sequence, text, speculator)
-        return _Sample(rounds, next(rounds))
+        return _Sample(rounds, next(rounds, []))  # none, if forced tokens were all that it took
 
     def _write_tokens(
         self, sequence: Sequence, text: Continuation, speculator: Speculator
@@ -90,6 +90,10 @@ class Sampling(Job):
         """One sample: a token a round, or several where draft tokens are accepted."""
         drafter = ChainDrafter(sequence, text)
         while True:
+            if text.constraint:
+                yield from skip_forced_tokens(self, sequence, text)
+                if text.finish_reason:
+                    break
             policy = speculator.policy_for(self, width=1)
             if policy and drafter.is_ready():
                 answers = yield from drafter.speculate(policy)

@@ -1,5 +1,6 @@
-"""Banned words and the limit on repeated lines, in a text that has no other form."""
+"""A text with no lines to fill: its banned words, repeated lines, copied runs and script."""
 
+import codecs
 from collections.abc import Iterable
 from functools import lru_cache
 from typing import NamedTuple, Self
@@ -8,11 +9,16 @@ import numpy as np
 
 from mpengine.kernels.masks import TokenMask, pack_mask
 from mpengine.lyrics.bans import BannedWords
+from mpengine.lyrics.characters import han_only
+from mpengine.lyrics.conversion import release_converted
+from mpengine.lyrics.copying import CopiedRuns, CopyGuard
 from mpengine.lyrics.masks import MOST_MASKS_KEPT, without_tokens
 from mpengine.lyrics.repeats import LineHistory
+from mpengine.lyrics.script import Script
 from mpengine.lyrics.spellings import SpellingIndex
 
 _MOST_COMPLETIONS_KEPT = 2048  # every remembered line, with and without a space before it
+_LATER_BYTES = range(0x80, 0xC0)  # of a character in UTF-8
 
 
 class FreeTextMasks:
@@ -43,12 +49,45 @@ class FreeTextMasks:
         return tokens
 
 
+class CopyingTokens:
+    """The tokens of one vocabulary that would complete a run of the songs not to copy."""
+
+    def __init__(self, runs: CopiedRuns, spellings: list[bytes], index: SpellingIndex) -> None:
+        self.runs = runs
+        self._index = index
+        texts = [spelling.decode(errors="ignore") for spelling in spellings]
+        self._guard = CopyGuard(runs, texts)
+        self._straddlers = {  # which end one character, and hold more
+            token: spelling
+            for token, spelling in enumerate(spellings)
+            if spelling[:1] and spelling[0] in _LATER_BYTES and han_only(texts[token])
+        }
+
+    def after(self, tail: str, begun: bytes) -> list[int]:
+        """`begun` holds the bytes of a character that is partly written."""
+        tokens = self._guard.banned(tail)
+        if not begun:
+            return tokens
+        for char in map(str.encode, self.runs.next_characters(tail)):
+            if char.startswith(begun):
+                tokens += self._index.starting_with(char.removeprefix(begun))
+        for token, spelling in self._straddlers.items():
+            if self.runs.first_in(tail + (begun + spelling).decode(errors="ignore")):
+                tokens.append(token)
+        return tokens
+
+
 class FreeTextConstraint(NamedTuple):
     """A `Constraint` with no lines to fill, so it never finishes the text."""
 
     masks: FreeTextMasks
     history: LineHistory
+    copying: CopyingTokens | None = None
+    script: Script | None = None  # of the output. None leaves it to the model
     partial_match: bytes = b""  # of a banned word
+    tail: str = ""  # the last characters, which a copied run could go on from
+    begun: bytes = b""  # of a character that is partly written, while copying is avoided
+    unconverted: bytes = b""
 
     @property
     def is_finished(self) -> bool:
@@ -62,15 +101,43 @@ class FreeTextConstraint(NamedTuple):
     def has_choice(self) -> bool:
         return False
 
+    @property
+    def is_prompting(self) -> bool:
+        return False
+
+    @property
+    def forced_token(self) -> int | None:
+        return None
+
+    @property
+    def held_text(self) -> bytes:
+        if not self.script:
+            return b""
+        return release_converted(self.unconverted, self.script, is_last=True)[0]
+
+    def last_line_cost(self) -> float:
+        return 0.0
+
     def allowed(self) -> TokenMask:
         completions = self.history.completions()
         if not self.history.current:  # a line is the same line after a space
             completions += [b" " + line for line in completions]
-        return self.masks.without(self.masks.after_partial_match(self.partial_match), completions)
+        mask = self.masks.without(self.masks.after_partial_match(self.partial_match), completions)
+        if self.copying:
+            return without_tokens(mask, self.copying.after(self.tail, self.begun))
+        return mask
 
     def after(self, token: int, piece: bytes) -> tuple[Self, bytes]:
         following = self._replace(
             history=self.history.after(piece),
             partial_match=self.masks.bans.partial_match(self.partial_match + piece),
         )
+        if self.copying:
+            pending = self.begun + piece
+            text, size = codecs.utf_8_decode(pending, "ignore", False)
+            tail = self.copying.runs.after(self.tail, text)
+            following = following._replace(tail=tail, begun=pending[size:])
+        if self.script:
+            piece, held = release_converted(self.unconverted + piece, self.script, is_last=False)
+            following = following._replace(unconverted=held)
         return following, piece

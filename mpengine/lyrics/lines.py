@@ -2,18 +2,34 @@
 
 import codecs
 import copy
-from typing import Self
+from typing import NamedTuple, Self
 
 from mpengine.kernels.masks import TokenMask
+from mpengine.lyrics.avoidance import Avoidance
 from mpengine.lyrics.characters import BLANK
-from mpengine.lyrics.layout import CharacterRun
-from mpengine.lyrics.masks import Place, Rhyme, with_tokens
+from mpengine.lyrics.conversion import convert
+from mpengine.lyrics.costs import cost_of_last_line
+from mpengine.lyrics.cursor import Cursor
+from mpengine.lyrics.freshness import Freshness
+from mpengine.lyrics.layout import is_fixed
+from mpengine.lyrics.masks import only_token, with_tokens
 from mpengine.lyrics.plan import FormPlan
-from mpengine.lyrics.repeats import LineHistory, spent_choices, words_leading_to
-from mpengine.lyrics.rhyme import unambiguous_classes
-from mpengine.lyrics.separators import NOTHING, Alternatives, after_token, followed_by
+from mpengine.lyrics.repeats import LineHistory
+from mpengine.lyrics.runs import Stanza
+from mpengine.lyrics.script import Script
+from mpengine.lyrics.separators import NOTHING, Alternatives, Tokens, after_token, followed_by
+from mpengine.text.prompt import Prompt
 
 _STANZA_BREAK = "\n\n"
+
+
+class Occasion(NamedTuple):
+    """What a request adds to its form's plan."""
+
+    prompt: Prompt
+    repeats: bool  # stanzas never end
+    script: Script | None  # of the output. None leaves it to the model
+    keywords: tuple[str, ...]  # of the theme
 
 
 class LinesConstraint:
@@ -24,44 +40,75 @@ class LinesConstraint:
     after ，the model can write a line break, or begin the next line.
     """
 
-    def __init__(self, plan: FormPlan, entry: Alternatives, repeats: bool, seed: int) -> None:
-        """`entry` leads from the prompt to the first slot. With `repeats`, stanzas never end."""
+    _cursor: Cursor
+    _separator: Alternatives  # what is left of the separator under way
+    _run_has_ended: bool
+    _preview: Tokens  # what is left of the one before this run
+    _fixed_tokens: Tokens  # what is left of a run with no blank
+
+    def __init__(self, plan: FormPlan, occasion: Occasion, seed: int) -> None:
         self._plan = plan
-        self._masks = plan.masks
+        self._occasion = occasion
+        self._no_tokens = plan.masks.no_tokens
         self._vocabulary = plan.masks.vocabulary
-        self._repeats = repeats
-        self._layout, self._rhyme_plan = plan.for_sample(seed)
+        self._sample = plan.for_sample(seed)
+        self._layout = self._sample.layout
         self.lines_written = 0
         self.is_finished = False
 
         self._begun = b""  # of a character that is partly written
         self._follows_word_start = False
-        self._partial_ban = b""
-        self._history = LineHistory(plan.most_repeats)
-        self._output = b""  # not handed on yet: the opening comes with the first token
-        self._settled_rhymes: dict[str, str]  # the class of each letter so far in this stanza
-        self._used_rhymes: frozenset[str]
-        self._start_stanza(entry)
-
-    @property
-    def _run(self) -> CharacterRun:
-        return self._layout.runs[self._index]
+        self._ended_lines: tuple[str, ...] = ()  # of the stanza in which a line last ended
+        self._shown = 0  # characters of the line that have been put in the output
+        self._output = ""  # not handed on yet: the opening comes with the first token
+        self._mask: TokenMask | None = None  # once it has been asked for
+        self._separator = plan.entry(occasion.prompt, self._layout)
+        self._start_stanza(Avoidance(plan.masks, plan.copying, LineHistory(plan.most_repeats)))
 
     @property
     def has_choice(self) -> bool:
-        runs = self._layout.runs
-        index = self._index
-        while BLANK not in runs[index].slots and not runs[index].ends_line:
-            index += 1
-        return BLANK in runs[index].slots
+        return BLANK in self._cursor.run.line.slots[len(self._cursor.stanza.written) :]
+
+    @property
+    def forced_token(self) -> int | None:
+        queued = self._queued_tokens()
+        return queued[0] if queued else only_token(self.allowed())
+
+    @property
+    def is_prompting(self) -> bool:
+        return bool(self._preview) and () in self._separator
+
+    @property
+    def held_text(self) -> bytes:
+        """In the output's script, but for the user's own characters."""
+        stanza = self._cursor.stanza
+        if self.is_finished or self._shown == len(stanza.written):
+            return b""
+        slots = self._layout.lines[len(stanza.lines)].slots
+        pairs = list(zip(convert(stanza.written, self._occasion.script), slots, strict=False))
+        shown = (slot if is_fixed(slot) else char for char, slot in pairs[self._shown :])
+        return "".join(shown).encode()
+
+    def last_line_cost(self) -> float:
+        return cost_of_last_line(self._layout, self._ended_lines, self._occasion.keywords)
 
     def allowed(self) -> TokenMask:
-        mask = self._masks.no_tokens
+        if self._mask is None:
+            queued = self._queued_tokens()
+            self._mask = with_tokens(self._no_tokens, queued[:1]) if queued else self._choices()
+        return self._mask
+
+    def _queued_tokens(self) -> Tokens:
+        """A preview or a fixed run is spelled in one way."""
+        return (self._preview or self._fixed_tokens) if () in self._separator else ()
+
+    def _choices(self) -> TokenMask:
+        mask = self._no_tokens
         separator = self._separator
         if () in separator:
-            mask = self._masks.at(self._place())
+            mask = self._cursor.han_tokens(self._begun, lead=None)
             if self._may_end_early():
-                separator = self._plan.separators[self._index]
+                separator = self._separator_after_run()
 
         for tokens in separator:
             if len(tokens) == 1 and tokens[0] in self._vocabulary.word_tokens:
@@ -76,96 +123,56 @@ class LinesConstraint:
     def _led_words(self, lead: int) -> TokenMask:
         """The tokens that spell a separator's last token together with the word after it."""
         following, _ = self.after(lead, b"")
-        if following.is_finished or () not in following._separator:
-            return self._masks.no_tokens
-        return self._masks.at(following._place(), lead)
+        if following.is_finished or () not in following._separator or following._queued_tokens():
+            return self._no_tokens
+        return following._cursor.han_tokens(b"", lead)
 
     def _may_end_early(self) -> bool:
-        """The line has a free length, and could end as it stands."""
-        if len(self._written) < self._run.shortest or self._begun:
-            return False
-        if self._rhyme is None:
-            return True
-        ending = self._written[-1]
-        name = unambiguous_classes().get(ending)
-        return name in self._rhyme.classes and ending not in self._rhyme.used
+        return not (self._begun or self._run_has_ended) and self._cursor.may_end_early()
 
-    def _place(self) -> Place:
-        slots = self._run.slots[len(self._written) :]
-        reach = self._vocabulary.reach
-        completions = [text.decode(errors="ignore") for text in self._history.completions()]
-        return Place(
-            slots=slots[:reach],
-            rhyme=self._rhyme if len(slots) <= reach else None,
-            begun=self._begun,
-            partial_ban=self._partial_ban,
-            ruled_out=self._words_to_avoid(slots, completions),
-            may_repeat=bool(completions),
-        )
-
-    def _words_to_avoid(self, slots: str, completions: list[str]) -> tuple[frozenset[str], ...]:
-        """The words that would force a banned word, or one of a spent line's `completions`.
-
-        Only a word that fills a blank is avoided: the form's own text may always come back.
-        """
-        if BLANK not in slots or not (self._masks.bans or completions):
-            return ()
-        ahead = slots + self._fixed_after_run
-        sizes = range(slots.index(BLANK) + 1, min(len(slots), self._vocabulary.longest_word) + 1)
-        fixed_after = {size: ahead[size:].partition(BLANK)[0] for size in sizes}
-
-        avoided = [
-            self._masks.words_before_ban(self._partial_ban, size, fixed)
-            for size, fixed in fixed_after.items()
-            if fixed and self._masks.bans
-        ]
-        if completions:
-            unwanted = completions + self._dead_ends(slots, completions)
-            avoided.append(words_leading_to(unwanted, fixed_after))
-        return tuple(words for words in avoided if words)
-
-    def _dead_ends(self, slots: str, completions: list[str]) -> list[str]:
-        """The ways to reach the run's last blank that leave it nothing but spent lines."""
-        last_blank = slots.rindex(BLANK)
-        fixed = slots[last_blank + 1 :] + self._fixed_after_run
-        choices = self._masks.count_choices(self._rhyme)
-        return [
-            way
-            for way, spent in spent_choices(completions, last_blank, fixed).items()
-            if len(spent) >= choices and not self._masks.has_choice_besides(spent, self._rhyme)
-        ]
+    def _separator_after_run(self) -> Alternatives:
+        run = self._cursor.run
+        if run.ends_line:
+            return self._plan.line_end(self._layout, len(self._cursor.stanza.lines))
+        return self._plan.inner_mark(run.separator)
 
     def after(self, token: int, piece: bytes) -> tuple[Self, bytes]:
         following = copy.copy(self)
+        following._mask = None
+        if self.is_prompting:
+            following._preview = self._preview[1:]
+            following._separator = NOTHING
+            return following, b""
         following._advance(token)
         output = following._output
-        following._output = b""
-        return following, output
+        following._output = ""
+        return following, output.encode()
 
     def _advance(self, token: int) -> None:
         spelling = self._vocabulary.spellings[token]
         self._follows_word_start = not spelling
-        if self._follows_word_start or self._advance_separator(token):
+        if self._queued_tokens():
+            self._fixed_tokens = self._fixed_tokens[1:]
+        elif self._follows_word_start or self._advance_separator(token):
             return
-        lead = self._vocabulary.lead_of.get(token)
-        if lead is not None:
+        elif (lead := self._vocabulary.lead_of.get(token)) is not None:
             self._advance_separator(lead)
             spelling = spelling.removeprefix(self._vocabulary.spellings[lead])
 
         pending = self._begun + spelling
         text, size = codecs.utf_8_decode(pending, "strict", False)
         self._begun = pending[size:]
-        self._written += text
         self._separator = NOTHING
-        self._emit(text)
-        if len(self._written) == len(self._run.slots):
+        self._cursor = self._cursor.after(text)
+        if self._occasion.script != "traditional":  # there, the rest of a word decides its form
+            self._show_written()
+        if not self._cursor.slots_left:
             self._end_run()
             self._move_on_if_separated()
 
     def _advance_separator(self, token: int) -> bool:
         """Takes the token as the next of a separator, if it is one."""
-        own_separator = self._plan.separators[self._index]
-        if not self._run_has_ended and self._may_end_early() and after_token(own_separator, token):
+        if self._may_end_early() and after_token(self._separator_after_run(), token):
             self._end_run()
         remaining = after_token(self._separator, token)
         if remaining:
@@ -173,46 +180,52 @@ class LinesConstraint:
             self._move_on_if_separated()
         return bool(remaining)
 
-    def _emit(self, text: str) -> None:
-        output = text.encode()
-        self._output += output
-        self._partial_ban = self._masks.bans.partial_match(self._partial_ban + output)
-        self._history = self._history.after(output)
-
     def _end_run(self) -> None:
-        if letter := self._run.open_rhyme:
-            ending = self._written[-1]
-            self._settled_rhymes = self._settled_rhymes | {letter: unambiguous_classes()[ending]}
-            self._used_rhymes = self._used_rhymes | {ending}
-        self._separator = self._plan.separators[self._index]
+        self._separator = self._separator_after_run()
         self._run_has_ended = True
 
     def _move_on_if_separated(self) -> None:
         if not self._run_has_ended or () not in self._separator:
             return
-        self.lines_written += self._run.ends_line
-        self._emit(self._run.separator)
-        if self._index + 1 < len(self._layout.runs):
-            self._start_run(self._index + 1)
-        elif self._repeats:
-            self._emit(_STANZA_BREAK)
-            self._start_stanza(followed_by(self._separator, self._plan.opening))
+        cursor = self._cursor
+        if cursor.run.ends_line or cursor.run.separator:
+            self._show_written()
+        avoidance = self._show_separator(cursor.run.separator, cursor.avoidance)
+        stanza = cursor.stanza_after_run()
+        if cursor.run.ends_line:
+            stanza = stanza.with_line_ended()
+            self._ended_lines = stanza.lines
+            self._shown = 0
+            self.lines_written += 1
+
+        if len(stanza.lines) < len(self._layout.lines):
+            self._start_run(Cursor.at_run_start(stanza, avoidance, cursor.freshness))
+        elif self._occasion.repeats:
+            self._separator = followed_by(self._separator, self._plan.opening(self._layout))
+            self._start_stanza(self._show_separator(_STANZA_BREAK, avoidance))
         else:
             self.is_finished = True
 
-    def _start_stanza(self, entry: Alternatives) -> None:
-        self._separator = entry  # what is left of the separator under way
-        self._settled_rhymes = self._rhyme_plan.settled
-        self._used_rhymes = self._rhyme_plan.fixed_endings
-        self._emit(self._layout.opening)
-        self._start_run(0)
+    def _start_stanza(self, avoidance: Avoidance) -> None:
+        avoidance = self._show_separator(self._layout.opening, avoidance)
+        stanza = Stanza.at_start(self._plan, self._sample)
+        freshness = Freshness.at_start(self._layout, self._plan.masks)
+        self._start_run(Cursor.at_run_start(stanza, avoidance, freshness))
 
-    def _start_run(self, index: int) -> None:
-        self._index = index
-        self._written = ""
+    def _start_run(self, cursor: Cursor) -> None:
+        self._cursor = cursor
         self._run_has_ended = False
-        self._fixed_after_run = self._layout.fixed_text_after(index)
-        self._rhyme = None
-        if letter := self._run.open_rhyme:
-            classes = self._rhyme_plan.open_classes(letter, self._settled_rhymes, self._history)
-            self._rhyme = Rhyme(classes, self._used_rhymes)
+        self._fixed_tokens = self._plan.spell_fixed(cursor.slots_left)
+        self._preview = ()
+        if not cursor.stanza.written:
+            self._preview = self._plan.preview(self._layout, len(cursor.stanza.lines))
+
+    def _show_written(self) -> None:
+        self._output += self.held_text.decode()
+        self._shown = len(self._cursor.stanza.written)
+
+    def _show_separator(self, text: str, avoidance: Avoidance) -> Avoidance:
+        self._output += (
+            convert(text, self._occasion.script) if self._plan.has_own_headings else text
+        )
+        return avoidance.after(text, is_sung=False)

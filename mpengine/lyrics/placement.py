@@ -4,16 +4,15 @@ from collections.abc import Iterator, Sequence
 from random import Random
 
 from mpengine.lyrics.characters import BLANK
-from mpengine.lyrics.layout import CharacterRun, Layout
+from mpengine.lyrics.layout import Layout, Line
+from mpengine.lyrics.tones import misfit_of
 
 # The search gives up after this many tries beyond two for each word. A try costs as much as the
 # form is long, so a long form gets fewer.
 _MOST_SPARE_TRIES = 2000
 _MOST_SLOTS_TRIED = 600_000
-_RUNS_RANKED_TOGETHER = 32  # a longer form is ranked a part at a time
-_MOST_STRETCH = (
-    2  # characters by which a word may lengthen a free line before that counts as a flaw
-)
+_LINES_RANKED_TOGETHER = 32  # a longer form is ranked a part at a time
+_MOST_STRETCH = 2  # characters by which a word may lengthen a free line without a flaw
 
 
 class WordPlacer:
@@ -35,38 +34,37 @@ class WordPlacer:
             yield layout
             return
         word, *others = words
-        if any(word in run.slots for run in layout.runs):
+        if any(word in line.slots and word in line.text() for line in layout.lines):
             yield from self._place(layout, others)
             return
-        for index, offset in self._ranked_places(layout, len(word)):
-            run = layout.runs[index].with_word(word, offset)
-            if run is None:
-                continue
+        for index, line in self._ranked_lines(layout, word):
             if not self._tries_left:
                 return
             self._tries_left -= 1
-            yield from self._place(layout.with_run(index, run), others)
+            yield from self._place(layout.with_line(index, line), others)
 
-    def _ranked_places(self, layout: Layout, size: int) -> Iterator[tuple[int, int]]:
-        """Each run's index and offset at which a word of this size could start."""
-        open_runs = [(index, run) for index, run in enumerate(layout.runs) if BLANK in run.slots]
-        if len(open_runs) > _RUNS_RANKED_TOGETHER:
-            self._random.shuffle(open_runs)
-        for first in range(0, len(open_runs), _RUNS_RANKED_TOGETHER):
-            ranked = sorted(
-                (_flaws(run, offset, size), self._random.random(), index, offset)
-                for index, run in open_runs[first : first + _RUNS_RANKED_TOGETHER]
-                for offset in range(len(run.slots) - size + 1)
-            )
-            for _, _, index, offset in ranked:
-                yield index, offset
+    def _ranked_lines(self, layout: Layout, word: str) -> Iterator[tuple[int, Line]]:
+        """Each way for a line to hold the word, with that line's index."""
+        open_lines = [pair for pair in enumerate(layout.lines) if BLANK in pair[1].slots]
+        if len(open_lines) > _LINES_RANKED_TOGETHER:
+            self._random.shuffle(open_lines)
+        for first in range(0, len(open_lines), _LINES_RANKED_TOGETHER):
+            places = [
+                (_flaws(line, filled, offset, len(word)), self._random.random(), index, filled)
+                for index, line in open_lines[first : first + _LINES_RANKED_TOGETHER]
+                for offset in range(len(line.slots) - len(word) + 1)
+                if (filled := line.with_word(word, offset))
+            ]
+            for _, _, index, filled in sorted(places, key=lambda place: place[:2]):
+                yield index, filled
 
 
-def _flaws(run: CharacterRun, offset: int, size: int) -> tuple[bool, ...]:
+def _flaws(line: Line, filled: Line, offset: int, size: int) -> tuple[int, ...]:
     """What is wrong with a word at this place, the worst first."""
     end = offset + size
-    fixes_rhyme = bool(run.letter) and end == len(run.slots)
-    stretches_line = end > run.shortest + _MOST_STRETCH
-    is_off_beat = offset % 2 == 1 and end < len(run.slots)  # verse moves in pairs of syllables
-    crowds_line = len(run.slots) - run.slots.count(BLANK) > 1
-    return fixes_rhyme, stretches_line, is_off_beat, crowds_line
+    broken_tones = misfit_of(filled).faults - misfit_of(line).faults
+    fixes_rhyme = bool(line.letter) and end == len(line.slots)
+    stretches_line = end > line.shortest + _MOST_STRETCH
+    is_off_beat = offset % 2 == 1 and end < len(line.slots)  # verse moves in pairs of syllables
+    crowds_line = len(line.slots) - line.slots.count(BLANK) > 1
+    return broken_tones, fixes_rhyme, stretches_line, is_off_beat, crowds_line

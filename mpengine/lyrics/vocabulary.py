@@ -22,7 +22,6 @@ from numpy.typing import NDArray
 from mpengine.kernels.interface import Flags
 from mpengine.lyrics.cache import build_once
 from mpengine.lyrics.characters import BLANK, HAN
-from mpengine.lyrics.rhyme import FINALS, unambiguous_classes
 from mpengine.lyrics.spellings import SpellingIndex, prefix_range
 
 MOST_CHARACTER_TOKENS = 4  # one for each byte
@@ -87,9 +86,11 @@ class HanVocabulary:
         self.word_tokens = self._group_by_lead(word_of_token)
 
         padded = np.array(self.words, f"U{_LONGEST_WORD}").view(np.uint32)
-        self._code_points = np.ascontiguousarray(padded.reshape(-1, _LONGEST_WORD).T)
-        self.lengths = np.count_nonzero(self._code_points, axis=0).astype(np.uint8)
+        code_points = padded.reshape(-1, _LONGEST_WORD).T  # [offset in the word, word]
+        self.lengths = np.count_nonzero(code_points, axis=0).astype(np.uint8)
+        self.is_character = self.lengths == 1
         self.longest_word = int(self.lengths.max(initial=1))
+        self.code_points = np.ascontiguousarray(code_points[: self.longest_word])
         self.reach = self.longest_word  # the most slots that one token can touch
         for straddler in chain.from_iterable(self._straddlers.values()):
             touched = bool(straddler.head) + len(straddler.characters) + bool(straddler.tail)
@@ -101,7 +102,6 @@ class HanVocabulary:
             self._ending_with[word[-1]].append(index)
 
         self.word_index = build_once(lambda: SpellingIndex(self._encoded_words))
-        self.rhyming = build_once(self._find_rhyming)
         self.fitting = lru_cache(_MOST_PATTERNS_KEPT)(self._find_fitting)
         self._fragments_after = lru_cache(None)(self._find_fragments)  # a few hundred keys at most
 
@@ -151,18 +151,12 @@ class HanVocabulary:
             for lead, rows in pairs.items()
         }
 
-    def _find_rhyming(self) -> dict[str, Flags]:
-        """For each rhyme class, the words that end in it."""
-        classes = unambiguous_classes()
-        class_of_word = np.array([classes.get(word[-1], "") for word in self.words], "U2")
-        return {name: class_of_word == name for name in FINALS}
-
     def _find_fitting(self, slots: str) -> Flags:
         """The words that can fill the first of these slots."""
         flags = self.lengths <= len(slots)
         for offset, slot in enumerate(slots[: self.longest_word]):
             if slot != BLANK:
-                flags &= (self.lengths <= offset) | (self._code_points[offset] == ord(slot))
+                flags &= (self.lengths <= offset) | (self.code_points[offset] == ord(slot))
         return flags
 
     def starting_with(self, prefix: bytes) -> slice:
@@ -173,6 +167,13 @@ class HanVocabulary:
 
     def can_write(self, char: str) -> bool:
         return char in self.index_of or (self.spells_bytes and bool(self.tokens_towards(char, b"")))
+
+    def can_go_on(self, words: Flags, begun: bytes) -> bool:
+        """One of the words can come next, when the bytes `begun` of a character are written."""
+        if not begun:
+            return bool(words.any())
+        reachable = self.starting_with(begun)
+        return bool((words[reachable] & self.is_character[reachable]).any())
 
     def tokens_towards(self, char: str, begun: bytes) -> list[int]:
         """The tokens that go on with one character, of which the bytes `begun` are written."""
@@ -189,7 +190,7 @@ class HanVocabulary:
         """The fragments that go on from the bytes `begun` towards a character among the words."""
         fragments = self._fragments_after(begun)
         # reduceat reads the place at which a range ends, so the last word needs one after it.
-        characters = np.append(words & (self.lengths == 1), False)
+        characters = np.append(words & self.is_character, False)
         is_open = np.logical_or.reduceat(characters, fragments.bounds)[::2]
         return fragments.tokens[is_open]
 

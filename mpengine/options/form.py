@@ -141,6 +141,12 @@ class Form(Options):
             self.rhyme,
             self.acrostic,
             self.include_words,
+            self.rhyme_depth > 1,
         )
         texts = (self.tune, self.couplet, self.tones, self.structure, self.melody)
         return any(shaping) or any(texts) or self.template is not None or self.like is not None
+
+    @property
+    def asks_for_song(self) -> bool:
+        """The model must be told of the form. Bans alone need no telling."""
+        return self.has_lines or bool(self.theme)

@@ -6,9 +6,10 @@ from fastapi import APIRouter, Request
 from fastapi.concurrency import run_in_threadpool
 from fastapi.responses import Response
 
-from mpengine.lyrics.layout import CharacterRun, lay_out
+from mpengine.lyrics.layout import Line
 from mpengine.lyrics.rhyme import class_of_ending
 from mpengine.lyrics.songs import BLANK, han_only
+from mpengine.lyrics.variants import lay_out
 from mpengine.options import MOST_FORM_LINES, Form, Options, option
 from mpengine.server.bodies import AsciiJSON, Fields, read_fields
 
@@ -50,7 +51,7 @@ def _form_of_line(draft: Draft) -> Fields:
     old_line = lines[draft.index] if draft.index < len(lines) else ""
 
     # A song longer than its form repeats the form, stanza after stanza.
-    runs = lay_out(form if form.has_lines else Form(rhyme_scheme=_ONE_FREE_LINE)).runs
+    runs = lay_out(form if form.has_lines else Form(rhyme_scheme=_ONE_FREE_LINE)).lines
     position = draft.index % len(runs)
     run = runs[position]
     partners = _rhyme_partners(runs, lines[draft.index - position :], position)
@@ -78,7 +79,7 @@ def _form_of_line(draft: Draft) -> Fields:
     }
 
 
-def _rhyme_partners(runs: Sequence[CharacterRun], stanza: list[str], position: int) -> list[str]:
+def _rhyme_partners(runs: Sequence[Line], stanza: list[str], position: int) -> list[str]:
     """The stanza's written lines that must rhyme with the line at `position`."""
     letter = runs[position].letter
     if not letter:

@@ -4,13 +4,15 @@ import logging
 import operator
 import re
 import unicodedata
-from collections.abc import Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import NamedTuple, TypeAlias
 
 from mpengine.errors import InputError
 from mpengine.text.tokenizer import Encoded, Tokenizer
 
 Text: TypeAlias = str | Sequence[int]
+# From the characters that a vocabulary lacks to a table of others to use, for `str.translate`.
+FindStandIns: TypeAlias = Callable[[str], Mapping[int, str]]
 MOST_PROMPT_CHARACTERS = 2_000_000
 
 _LINE_MARK = "<eod>"  # how prompts for CPM's lyric fine-tunes end a line
@@ -33,12 +35,17 @@ class Prompt(NamedTuple):
     line_id: int | None  # in the `lines` format: shows as a line break, and ends nothing
     starts_reply: bool = False  # it ends in a chat template's opening of the assistant's turn
     thinking_tags: ThinkingTags | None = None  # if the reply may begin with reasoning
-    unknown: str = ""  # the characters that the vocabulary lacks
+    unknown: str = ""  # the characters that the vocabulary lacks, and that got no stand-in
     cut_tokens: int = 0  # of a conversation, that were left out to fit the window
+    has_stand_ins: bool = False
 
 
 def encode_prompt(
-    tokenizer: Tokenizer, prompt: Text, format: str | None, vocab_size: int
+    tokenizer: Tokenizer,
+    prompt: Text,
+    format: str | None,
+    vocab_size: int,
+    find_stand_ins: FindStandIns | None = None,
 ) -> Prompt:
     """A prompt to continue, in the format `text` or `lines`. Token ids are used as they are."""
     line_id = None
@@ -56,11 +63,24 @@ def encode_prompt(
     if len(prompt) > MOST_PROMPT_CHARACTERS:
         raise InputError(f"the prompt is longer than {MOST_PROMPT_CHARACTERS:,} characters")
     ids, unknown = _encode_from_start(tokenizer, prompt, line_id)
+    stand_ins = find_stand_ins(unknown) if unknown and find_stand_ins else {}
+    if stand_ins:
+        ids, unknown = _encode_from_start(tokenizer, prompt.translate(stand_ins), line_id)
+    report_unknown(unknown)
     # With nothing to go on, begin where one text has ended.
     ids = ids or sorted(tokenizer.end_ids)[:1]
     if not ids:
         raise InputError("the prompt is empty, and this model has no token to start from")
-    return Prompt(ids, len(tokenizer.start_ids), line_id, unknown=unknown)
+    return Prompt(
+        ids, len(tokenizer.start_ids), line_id, unknown=unknown, has_stand_ins=bool(stand_ins)
+    )
+
+
+def with_header(tokenizer: Tokenizer, prompt: Prompt, header: list[int]) -> Prompt:
+    """The prompt as the start of a text, after tokens that never leave the window."""
+    start = tokenizer.start_ids or sorted(tokenizer.end_ids)[:1]
+    rest = prompt.ids[len(start) :] if prompt.ids[: len(start)] == start else prompt.ids
+    return prompt._replace(ids=start + header + rest, pinned=len(start) + len(header))
 
 
 def has_line_marks(prompt: Text) -> bool:
@@ -69,7 +89,9 @@ def has_line_marks(prompt: Text) -> bool:
 
 def encode_text(tokenizer: Tokenizer, text: str, line_id: int | None = None) -> list[int]:
     """A text from its beginning: after the start token, which may also have been typed."""
-    return _encode_from_start(tokenizer, text, line_id).ids
+    ids, unknown = _encode_from_start(tokenizer, text, line_id)
+    report_unknown(unknown)
+    return ids
 
 
 def _encode_from_start(tokenizer: Tokenizer, text: str, line_id: int | None) -> Encoded:
@@ -79,7 +101,6 @@ def _encode_from_start(tokenizer: Tokenizer, text: str, line_id: int | None) -> 
         ids, unknown = tokenizer.encode_checked(text)
     else:
         ids, unknown = _encode_lines(tokenizer, text, line_id)
-    report_unknown(unknown)
     start = tokenizer.start_ids
     return Encoded(ids if ids[: len(start)] == start else start + ids, unknown)
 

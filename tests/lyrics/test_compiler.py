@@ -34,7 +34,8 @@ def note(event, arguments):
 
 sys.meta_path.insert(0, Watch())
 sys.addaudithook(note)
-uses = [lambda: rhyme.class_of_ending("光"), lambda: rhyme.unambiguous_classes()["光"]] * 4
+book = rhyme.rhyme_book()
+uses = [lambda: book.class_of_ending("光"), lambda: book.usual_classes["光"]] * 4
 with ThreadPoolExecutor(8) as pool:
     print(*set(pool.map(lambda use: use(), uses)), len(importers))
 """
@@ -81,8 +82,8 @@ def test_threads_share_one_build_and_do_not_wait_for_another_key():
 
 def test_a_refused_form_is_refused_again(characters):
     for _ in range(2):
-        with pytest.raises(InputError, match="lacks the character 龘"):
-            characters.start(Form(acrostic="龘"))
+        with pytest.raises(InputError, match="too few rhyming"):
+            characters.start(Form(rhyme_scheme="A" * 30))
 
 
 @pytest.mark.parametrize(
@@ -99,6 +100,7 @@ def test_a_refused_form_is_refused_again(characters):
 def test_a_large_form_is_compiled_once_for_all_prompts(byte_pairs, options):
     byte_pairs.start(Form(ban_words="花", rhyme="光"))
     byte_pairs.start(Form(ban_words="花"))
+    byte_pairs.start(Form(like="花"))
     first, *others = [Form(**options) for _ in range(9)]
     assert memory_of(lambda: byte_pairs.start(first)) < 2_000_000  # the bans are 300 KB of UTF-8
     assert memory_of(lambda: [byte_pairs.start(form) for form in others]) < 40_000

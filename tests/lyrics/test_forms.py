@@ -105,13 +105,11 @@ def test_a_song_lends_its_lengths_and_rhymes(engines):
     song = "[ti:静夜思]\r\n作词：李白\r\n[00:09.00]举头望明月　低头思故乡\r\n"
     song += "[00:01.50]床前看月光，疑是地上的霜。\r\n[副歌]"
     [result] = engines["characters"].generate(["春"], SamplingParams(form=Form(like=song)))
-    check(result.text, [5, 6, 5, 5], "AAxA")
+    check(result.text, scheme="AAxA", template="_____ ______\n\n[副歌]\n_____ _____")
 
 
 def test_a_rewritten_line_rhymes_with_the_lines_kept(engines):
     form = Form(template="春风过江城，\n＿ ＿ ＿ ＿ ＿。\n月下人独行", rhyme_scheme="xAA")
-    with pytest.raises(InputError, match="lacks the character 下"):
-        engines["characters"].submit("春", SamplingParams(form=form))
     for result in engines["bytes"].generate(["春"], SamplingParams(form=form, num_samples=9)):
         check(result.text, template="春风过江城，\n_____。\n月下人独行")
         assert rhyme_of(result.text[11]) == "中东"  # 行 as in 独行
@@ -133,14 +131,18 @@ def test_a_rhyme_is_named_by_class_final_or_example(engines, rhyme):
 @pytest.mark.parametrize(
     ("form", "cause"),
     [
-        ({"acrostic": "春龘"}, "lacks the character 龘"),
         ({"acrostic": "abc"}, "Han characters only"),
         ({"line_lengths": [5, 5, 5], "rhyme_scheme": "AB"}, "rhyme_scheme has 2 entries"),
         ({"line_lengths": [3], "include_words": ["烟雨楼台"]}, "烟雨楼台 do not fit"),
         ({"include_words": ["春风"], "ban_words": ["风"]}, "banned word 风"),
         ({"rhyme_scheme": "A" * 30}, "too few rhyming"),
         ({"rhyme_scheme": "ABCDEFGHIJKLMN"}, "too few rhyming"),
-        ({"template": "__花\n__月", "rhyme_scheme": "AA"}, "月 ends a line of rhyme A"),
+        ({"tune": "五绝", "acrostic": "春江花月夜"}, "5 characters, for 4 lines"),
+        ({"tune": "五绝", "line_lengths": 7}, "line_lengths asks for"),
+        ({"tune": "五绝", "template": "___，___"}, "template's lines have"),
+        ({"tune": "五绝", "rhyme_scheme": "AABB"}, "does not rhyme as"),
+        ({"tune": "五绝", "rhyme": "月"}, "too few rhyming characters for this form in 六月"),
+        ({"tune": "五绝", "like": "春风"}, "do not go with"),
         ({"template": "春__", "acrostic": "秋"}, "opens line 1"),
         ({"template": "春风"}, "no _ to fill"),
         ({"template": "___", "line_lengths": [4]}, "lengths"),

@@ -4,8 +4,8 @@ import random
 import pytest
 
 from mpengine import Form, InputError
-from mpengine.lyrics.layout import lay_out
 from mpengine.lyrics.songs import clean_template, read_song
+from mpengine.lyrics.variants import lay_out
 from mpengine.options import MOST_SONG_CHARACTERS
 
 A, B, C, D = SUNG = ["长亭外古道边", "芳草碧连天", "晚风拂柳笛声残", "夕阳山外山"]
@@ -27,7 +27,7 @@ def by_word(line_tag, word):
 
 
 def lengths(song):
-    return [len(run.slots) for run in lay_out(Form(like=song)).runs]
+    return [len(run.slots) for run in lay_out(Form(like=song)).lines]
 
 
 def texts(song):
@@ -207,7 +207,7 @@ def test_a_poem_is_read_without_its_title_and_poet():
 
 
 def test_a_line_that_ends_in_english_takes_no_rhyme():
-    runs = lay_out(Form(like="我的远方\n我的远方baby\n不散场")).runs
+    runs = lay_out(Form(like="我的远方\n我的远方baby\n不散场")).lines
     assert [run.letter for run in runs] == ["A", None, "A"]
 
 
@@ -298,7 +298,7 @@ def test_a_damaged_file_is_read_or_refused():
             text = text[:at] + rng.choice(pieces) + text[at + rng.choice([0, 0, 1, 30]) :]
         for option in ("like", "template"):
             try:
-                assert all(run.slots for run in lay_out(Form(**{option: text})).runs)
+                assert all(run.slots for run in lay_out(Form(**{option: text})).lines)
                 outcomes.add((option, "read"))
             except InputError:
                 outcomes.add((option, "refused"))

@@ -22,7 +22,7 @@ LONG_FORMS = [
         (
             Form(like="《送别》\n作词：某甲\n作曲：某乙\n[主歌]\n长亭外 古道边\n芳草碧连天"),
             '3 lines of 3,3,5 characters, rhymed xAA; passed over 1 title ("《送别》"), '
-            '2 credits ("作词：某甲", …), 1 heading ("主歌")',
+            '2 credits ("作词：某甲", …)',
         ),
         (Form(ban_words="愁"), "text of any shape"),
     ],

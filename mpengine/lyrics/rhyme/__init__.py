@@ -1,7 +1,5 @@
 """Rhyme books: which characters rhyme, and which are level or oblique in tone."""
 
-from collections.abc import Mapping
-
 from mpengine.errors import InputError
 from mpengine.lyrics.rhyme.book import LEVEL, OBLIQUE, Reading, RhymeBook
 from mpengine.lyrics.rhyme.cantonese import CantoneseBook
@@ -60,11 +58,3 @@ def book_of_form(form: Form, default: str | None = None) -> RhymeBook:
 
 def class_of_ending(phrase: str) -> str | None:
     return rhyme_book().class_of_ending(phrase)
-
-
-def unambiguous_classes() -> Mapping[str, str]:
-    return rhyme_book().usual_classes
-
-
-def named_class(name: str) -> str:
-    return rhyme_book().named_class(name)
