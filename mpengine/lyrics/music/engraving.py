@@ -3,13 +3,15 @@
 from bisect import bisect_right
 from collections.abc import Sequence
 from fractions import Fraction
+from itertools import islice
+from xml.etree.ElementTree import Element, SubElement
 
-from music21 import bar, clef, instrument, key, metadata, meter, note, pitch, spanner, stream, tempo
-from music21.musicxml.m21ToXml import GeneralObjectExporter
+from music21 import bar, clef, instrument, key, metadata, meter, note, pitch, stream, tempo
+from music21.musicxml.m21ToXml import GeneralObjectExporter, ScoreExporter
 from music21.tie import Tie
 
 from mpengine.lyrics.music.grid import Span, quantize
-from mpengine.lyrics.music.phrasing import Melody
+from mpengine.lyrics.music.phrasing import Melody, Syllable
 from mpengine.lyrics.music.score import Bar, Note, Score
 
 _BAR_DIVISION = 48  # of a beat: fine enough for any bar's length
@@ -30,14 +32,36 @@ def write_musicxml(melody: Melody, words: Sequence[str], title: str) -> bytes:
         heads = [staff.add(each, next(remaining)) for each in syllable.notes]
         if word:
             heads[0].addLyric(word)
-        if len(heads) > 1:
-            staff.part.insert(0, spanner.Slur(heads[0], heads[-1]))
 
     is_low = sum(each.pitch < _MIDDLE_C for each in notes) > len(notes) / 2
     score = stream.Score([staff.finish(clef.Treble8vbClef() if is_low else clef.TrebleClef())])
-    # Without these, music21 names itself.
-    score.metadata = metadata.Metadata(title=title or " ", composer=" ")
-    return GeneralObjectExporter(score).parse()
+    score.metadata = metadata.Metadata(title=title)
+    exporter = ScoreExporter(GeneralObjectExporter().fromGeneralObject(score))
+    root = exporter.parse()
+    _add_slurs(root, syllables)
+    _drop_default_credits(root, has_title=bool(title))
+    return exporter.asBytes()
+
+
+def _add_slurs(root: Element, syllables: Sequence[Syllable]) -> None:
+    """Added to the XML, since music21's time grows with the count of slurs times that of notes."""
+    pitched = root.iterfind("part/measure/note[pitch]")
+    heads = (head for head in pitched if head.find("tie[@type='stop']") is None)
+    for syllable in syllables:
+        first, *others = islice(heads, len(syllable.notes))
+        for head, kind in ((first, "start"), (others[-1], "stop")) if others else ():
+            notations = Element("notations")
+            SubElement(notations, "slur", type=kind, number="1")
+            head.insert(len(head) - len(head.findall("lyric")), notations)  # lyrics come last
+
+
+def _drop_default_credits(root: Element, has_title: bool) -> None:
+    """music21 names itself as the composer, and shows any title twice."""
+    unwanted = ["movement-title"] if has_title else ["movement-title", "work"]
+    for element in [element for element in root if element.tag in unwanted]:
+        root.remove(element)
+    for identification in root.iterfind("identification"):
+        identification[:] = [element for element in identification if element.tag != "creator"]
 
 
 class _Staff:

@@ -34,6 +34,7 @@ MICROSECONDS_A_MINUTE = 60_000_000
 
 _MOST_BYTES = 1_000_000  # a whole arrangement of a song has about a tenth of this
 _MOST_TRACKS = 256
+_MOST_NAME_BYTES = 120
 _RIFF_HEADER_BYTES = 20  # before the MIDI file within an .rmi file
 _CHUNK_HEADER = struct.Struct(">4sI")
 _FILE_HEADER = struct.Struct(">HHh")  # format, tracks, and ticks a beat
@@ -55,7 +56,7 @@ class _Lyric(NamedTuple):
 class _Chunk:
     """One of the file's tracks. It may hold several instruments, each on its own channel."""
 
-    name: bytes = b""
+    name: str | None = None
     notes: defaultdict[int, list[Note]] = field(default_factory=lambda: defaultdict(list))
     lyrics: list[_Lyric] = field(default_factory=list)
 
@@ -79,9 +80,7 @@ def read_midi(data: bytes) -> Score:
     for chunk in chunks:
         for channel, played in sorted(chunk.notes.items()):
             notes, chord_share = top_line(played, tempos)
-            name = track_name(decode(io.BytesIO(chunk.name)).read())
-            if len(chunk.notes) > 1:
-                name = f"channel {channel}"
+            name = f"channel {channel}" if len(chunk.notes) > 1 else chunk.name or ""
             if notes:
                 notes = _with_lyrics(notes, chunk.lyrics or loose_lyrics)
                 tracks.append(Track(name, tuple(notes), chord_share))
@@ -167,8 +166,8 @@ class _Reader:
         return chunk
 
     def _read_meta(self, kind: MetaEvents, data: bytes, time: float, chunk: _Chunk) -> None:
-        if kind is MetaEvents.SEQUENCE_TRACK_NAME:
-            chunk.name = chunk.name or data
+        if kind is MetaEvents.SEQUENCE_TRACK_NAME and chunk.name is None:
+            chunk.name = track_name(decode(io.BytesIO(data[:_MOST_NAME_BYTES])).read())
         elif kind is MetaEvents.LYRIC and data.strip():
             chunk.lyrics.append(_Lyric(time, data.strip() in _HOLD_SIGNS))
         elif kind is MetaEvents.SET_TEMPO and any(data[:3]):

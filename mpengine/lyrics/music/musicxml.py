@@ -26,7 +26,7 @@ from mpengine.lyrics.music.xml_parts import Marks, PlainPart, plain_part
 from mpengine.lyrics.music.xml_tree import refuse_large_score
 
 # A few seconds of music21's work, counted in notes. A band's score of a song has about 10,000.
-_MOST_WORK = 30_000
+_MOST_WORK = 20_000
 _WORK = {"note": 1, "forward": 1, "measure": 2, "key": 2, "sound": 2, "direction": 2, "time": 20}
 _MOST_PARTS = 100
 _MOST_NOTES_PLAYED = 200_000  # in all parts, with the repeats

@@ -35,6 +35,8 @@ _VALID_TEXT = {
     "alter": re.compile(r"[-+]?[0-3](?:\.[0-9]{1,9})?"),
     "octave": re.compile("[0-9]"),
 }
+# About 250 notes. For each note, music21 goes through those before it in the bar.
+_MOST_BAR_ELEMENTS = 1500
 _MOST_SLURRED_NOTES = 8  # a longer slur marks a phrase, and not one syllable
 
 
@@ -63,7 +65,10 @@ def plain_part(measures: list[Element]) -> PlainPart:
             copies = [copy for element in elements for copy in _copy_for_music21(element)]
         except ValueError as error:
             raise InputError(f"the melody's bar {number} has {error}") from None
-        SubElement(part, "measure", number=str(number)).extend(copies)
+        bar = SubElement(part, "measure", number=str(number))
+        bar.extend(copies)
+        if len(list(bar.iter())) > _MOST_BAR_ELEMENTS:
+            raise InputError(f"the melody's bar {number} has too many notes: add bar lines")
     return PlainPart(score, _marks_of(notes))
 
 
