@@ -36,6 +36,7 @@ class Capabilities(NamedTuple):
     shared_memory_sum: bool = False  # has `shared_segment_bytes` and `sum_in_shared_memory`
     wants_buckets: bool = False  # recording is costly, so steps are padded to a few shapes
     queues_work: bool = False  # a step returns before it has run, so Python can work meanwhile
+    gradients: bool = False  # is differentiable, honours `Affine.update`, and has `add_residual`
 
 
 class OperatorSettings(NamedTuple):
@@ -50,12 +51,20 @@ class OperatorSettings(NamedTuple):
     can_record_calls: bool = True  # what `call` runs may be captured in a CUDA graph
 
 
+class LowRank(NamedTuple):
+    """LoRA's update to a weight: B A."""
+
+    a: Tensor  # [rank, in]
+    b: Tensor  # [out, rank]
+
+
 class Affine(NamedTuple):
     """x ↦ x Wᵀ + b, before it is packed."""
 
     weight: Tensor  # [out, in]
     bias: Tensor | None = None
     input_power: Tensor | None = None  # [in], each input's mean square, if it has been measured
+    update: LowRank | None = None  # while it is being trained; otherwise it is merged into W
 
 
 class Norm(NamedTuple):
@@ -239,6 +248,10 @@ class Operators(ABC):
         A matrix with a gate (G, c) takes no residual, and gives activation(h Gᵀ + c) ⊙ (h Wᵀ + b).
         With an activation and no residual, the result may be rounded and laid out for `linear`.
         """
+
+    def add_residual(self, x: Tensor, bias: Tensor | None, residual: Tensor | None) -> Tensor:
+        """dropout(x + bias) + residual."""
+        raise NotImplementedError
 
     @abstractmethod
     def logits(self, x: Tensor, table: Matrix) -> Tensor:

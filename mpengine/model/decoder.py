@@ -1,5 +1,8 @@
 """The decoder-only transformer, written once for every family, back end and rank count."""
 
+from collections.abc import Callable
+from typing import TypeAlias
+
 import torch
 from torch import Tensor
 
@@ -56,10 +59,22 @@ class DecoderLayer:
         return self.down_proj(intermediate, residual=hidden)
 
 
+# Makes the layer of an index. Training wraps each `DecoderLayer` in one of its own.
+MakeLayer: TypeAlias = Callable[
+    [ModelParallelGroup, ModelConfig, Shard, int], Callable[..., Tensor]
+]
+
+
 class Decoder:
     """One rank's part of the model."""
 
-    def __init__(self, group: ModelParallelGroup, config: ModelConfig, shard: Shard) -> None:
+    def __init__(
+        self,
+        group: ModelParallelGroup,
+        config: ModelConfig,
+        shard: Shard,
+        make_layer: MakeLayer = DecoderLayer,
+    ) -> None:
         self.ops = group.ops
         self.vocab = shard.vocab
         self.heads = shard.heads
@@ -72,7 +87,7 @@ class Decoder:
             self.frequencies = torch.tensor(self.rotary.frequencies, device=self.ops.device)
         else:
             self.position_embedding = self.ops.pack_table(shard.whole_table("position_embedding"))
-        self.layers = [DecoderLayer(group, config, shard, i) for i in range(config.num_layers)]
+        self.layers = [make_layer(group, config, shard, i) for i in range(config.num_layers)]
         self.final_norm = shard.norm("final_norm", config.norm)
         if config.tied_head:
             self.lm_head = self.token_embedding

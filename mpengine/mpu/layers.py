@@ -4,6 +4,7 @@ from torch import Tensor
 
 from mpengine.kernels.interface import Activation, Affine, Norm
 from mpengine.mpu.group import ModelParallelGroup
+from mpengine.mpu.mappings import copy_to_model_parallel_region, reduce_from_model_parallel_region
 
 
 class ColumnParallelLinear:
@@ -20,27 +21,37 @@ class ColumnParallelLinear:
         activation: Activation = "none",
         gate: Affine | None = None,
     ) -> None:
-        self._ops = group.ops
+        self._group = group
         self._matrix = group.ops.pack(affine, norm, gate)
         self._norm = norm
         self._activation = activation
 
     def __call__(self, x: Tensor) -> Tensor:
-        return self._ops.linear(x, self._matrix, self._activation, norm=self._norm)
+        group = self._group
+        if group.ops.capabilities.gradients:
+            x = copy_to_model_parallel_region(x, group)
+        return group.ops.linear(x, self._matrix, self._activation, norm=self._norm)
 
 
 class RowParallelLinear:
     """Y = Σᵢ Xᵢ Aᵢ + b + residual, with A split by rows and X by columns.
 
     The first rank's term carries the bias and the residual, so the sum needs no pass after it.
+    In training they are added after the sum, so that every rank has their gradients.
     """
 
     def __init__(self, group: ModelParallelGroup, affine: Affine) -> None:
         self._group = group
-        self._matrix = group.ops.pack(affine if group.rank == 0 else affine._replace(bias=None))
+        is_training = group.ops.capabilities.gradients
+        self._bias_after_sum = affine.bias if is_training else None
+        carries_bias = group.rank == 0 and not is_training
+        self._matrix = group.ops.pack(affine if carries_bias else affine._replace(bias=None))
 
     def __call__(self, x: Tensor, residual: Tensor) -> Tensor:
         group = self._group
+        if group.ops.capabilities.gradients:
+            y = reduce_from_model_parallel_region(group.ops.linear(x, self._matrix), group)
+            return group.ops.add_residual(y, self._bias_after_sum, residual)
         y = group.ops.linear(x, self._matrix, residual=residual if group.rank == 0 else None)
         group.communicator.all_reduce(y)
         return y
@@ -58,6 +69,10 @@ class VocabParallelEmbedding:
 
     def __call__(self, ids: Tensor, residual: Tensor | None) -> Tensor:
         group = self._group
+        if group.ops.capabilities.gradients:
+            y = group.ops.embed(ids, self.table, self._first_id, None)
+            y = reduce_from_model_parallel_region(y, group)
+            return group.ops.add_residual(y, None, residual)
         y = group.ops.embed(ids, self.table, self._first_id, residual if group.rank == 0 else None)
         group.communicator.all_reduce(y)
         return y
