@@ -1,18 +1,15 @@
 """A model loaded on all the ranks of a world: from checking the options to the first step."""
 
-import socket
 import sys
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 
 import numpy as np
 import torch
-import torch.distributed as dist
 from numba.core import event
 
 from mpengine.checkpoint import open_checkpoint
 from mpengine.decoding.job import Job
-from mpengine.errors import EngineError, InputError
 from mpengine.kernels.backends import fastest_on_cpu
 from mpengine.kernels.cpu.jit import CompileNotice
 from mpengine.kernels.interface import OperatorSettings
@@ -20,13 +17,12 @@ from mpengine.model.calibration import measure_input_powers
 from mpengine.model.config import ModelConfig
 from mpengine.model.merger import Merger
 from mpengine.model.plan import Plan, Query, Segment
-from mpengine.mpu.shared_memory import SegmentName
 from mpengine.options import EngineOptions
-from mpengine.runtime.launch import LOOPBACK
+from mpengine.runtime.groups import Groups, choose_group_size
 from mpengine.runtime.limits import choose_limits, longest_window
 from mpengine.runtime.rank import Rank
 from mpengine.runtime.replica import Replica
-from mpengine.runtime.setup import Setup, choose_back_end, choose_features, needs_input_powers
+from mpengine.runtime.setup import Host, Setup, choose_back_end, choose_features, needs_input_powers
 from mpengine.runtime.worker_group import WorkerGroup
 from mpengine.runtime.world import World
 from mpengine.text.families import open_tokenizer
@@ -41,39 +37,31 @@ class Cluster:
         self.checkpoint = open_checkpoint(options)
         self.config = self.checkpoint.config
         self.defaults = self.checkpoint.generation_defaults
-        self.group_size = _group_size(world.size, options.model_parallel, self.config)
+        self.group_size = choose_group_size(world.size, options.model_parallel, self.config)
         longest_window(options, self.config)
         self.tokenizer = open_tokenizer(self.checkpoint, options)
 
         self.replicas: list[Replica] = []
         self.local_rank = Rank(world.watchdog)
         self._world = world
-        self._everyone = WorkerGroup(world, self.local_rank, range(world.size))
-        self._stores: list[dist.Store] = []
-        self._torch_threads = torch.get_num_threads()  # the program's own, to restore
+        self._groups: Groups | None = None
 
     def start(self) -> None:
-        setup = self._decide_setup()
+        self._groups = groups = Groups(self._world, self.local_rank, self.group_size)
+        setup = self._decide_setup(groups.everyone.call("describe"))
         self.limits = setup.limits
         self._world.on_failure.append(self._abort)
-        segments = self._everyone.call_each("configure", lambda rank: (rank, setup))
-        groups = [
-            WorkerGroup(self._world, self.local_rank, range(first, first + self.group_size))
-            for first in range(0, self._world.size, self.group_size)
-        ]
-        for workers in groups:
-            self._connect(workers, segments[workers.ranks[0]])
+        groups.configure(lambda rank: (rank, setup))
         with event.install_listener("numba:compile", CompileNotice()):
             with _loading_bar(self.config) as self.local_rank.on_read:
                 input_powers = {}
                 if needs_input_powers(setup):
                     input_powers = measure_input_powers(self.config, self.checkpoint.read)
-                self._everyone.call("load", input_powers)
-            for workers in groups:
+                groups.everyone.call("load", input_powers)
+            for workers in groups.replicas:
                 self._start_replica(workers, setup)
 
-    def _decide_setup(self) -> Setup:
-        hosts = self._everyone.call("describe")
+    def _decide_setup(self, hosts: list[Host]) -> Setup:
         self.options = options = choose_back_end(self.options, hosts)
         return Setup(
             options=self.checkpoint.pin(options),
@@ -84,21 +72,6 @@ class Cluster:
             group_size=self.group_size,
             hosts=hosts,
         )
-
-    def _connect(self, workers: WorkerGroup, segment: SegmentName | None) -> None:
-        """A group sums through shared memory if all its ranks can, else by torch.distributed."""
-        if self.group_size == 1 or (segment and all(workers.call("attach", segment))):
-            return
-        addresses = self._world.addresses
-        host = addresses[0]
-        # Our own socket for the store that the ranks meet at. Its own would take every interface.
-        server = socket.create_server((LOOPBACK if host == LOOPBACK else "", 0))
-        port = server.getsockname()[1]
-        store = dist.TCPStore(
-            host, port, is_master=True, wait_for_workers=False, master_listen_fd=server.detach()
-        )
-        self._stores.append(store)
-        workers.call_each("connect", lambda rank: (host, port, addresses[rank]))
 
     def _start_replica(self, workers: WorkerGroup, setup: Setup) -> None:
         workers.call("calibrate")
@@ -122,7 +95,6 @@ class Cluster:
         return sum(replica.scheduler.pool.used for replica in self.replicas)
 
     def _abort(self) -> None:
-        self.local_rank.abort()
         for replica in self.replicas:
             replica.stop(self._world.failure or "")
 
@@ -134,22 +106,8 @@ class Cluster:
             replica.join()
         if self._abort in self._world.on_failure:
             self._world.on_failure.remove(self._abort)
-        with suppress(EngineError):
-            self._everyone.call("unload")
-        self.local_rank.unload()  # the call above skips it once a rank is lost
-        self._stores.clear()
-        torch.set_num_threads(self._torch_threads)
-
-
-def _group_size(processes: int, model_parallel: int | None, config: ModelConfig) -> int:
-    size = model_parallel or processes
-    if processes % size:
-        raise InputError(f"{processes} processes cannot form groups of model_parallel {size}")
-    if size > config.num_heads:
-        raise InputError(
-            f"{size} ranks are more than the model's {config.num_heads} attention heads"
-        )
-    return size
+        if self._groups:
+            self._groups.close()
 
 
 @contextmanager

@@ -58,9 +58,9 @@ def find_launch() -> Launch | None:
 
 def spawn(module: str) -> Peer:
     """Start a rank that runs `module.main()`. Its arguments are the descriptors of its link."""
-    # Ctrl-C reaches the whole process group, and only rank 0 decides what it means.
-    ignore_ctrl_c = "import signal; signal.signal(signal.SIGINT, signal.SIG_IGN)"
-    program = f"{ignore_ctrl_c}; from {module} import main; main()"
+    # Ctrl-C and systemd's SIGTERM reach the whole process group. Only rank 0 decides what follows.
+    ignore = "from signal import *; signal(SIGINT, SIG_IGN); signal(SIGTERM, SIG_IGN)"
+    program = f"{ignore}; from {module} import main; main()"
     module_path = os.pathsep.join(os.path.abspath(folder) for folder in sys.path)
 
     our_work, their_work = socket.socketpair()

@@ -81,7 +81,7 @@ def ranks_on(host: Host, hosts: list[Host]) -> list[int]:
 
 def choose_back_end(options: EngineOptions, hosts: list[Host]) -> EngineOptions:
     """The options, with the device and the kernels filled in."""
-    device = _choose_device(options, hosts)
+    device = choose_device(options, hosts)
     usable = [name for name in BACK_ENDS if all(device in host.devices[name] for host in hosts)]
     fitting = (name for name in usable if options.precision in BACK_ENDS[name].precisions)
     kernels: str = options.kernels or next(fitting)
@@ -93,7 +93,7 @@ def choose_back_end(options: EngineOptions, hosts: list[Host]) -> EngineOptions:
     return options.replace(device=device, kernels=kernels)
 
 
-def _choose_device(options: EngineOptions, hosts: list[Host]) -> str:
+def choose_device(options: EngineOptions, hosts: list[Host]) -> str:
     crowded = [host for host in hosts if len(ranks_on(host, hosts)) > host.gpus]
     if options.device is None:
         suits_gpu = options.precision != "int4"  # which has no fast kernel there
@@ -135,21 +135,25 @@ def needs_input_powers(setup: Setup) -> bool:
     return has_integers and is_used and setup.config.rotary is not None
 
 
+def claim_device(rank: int, options: EngineOptions, hosts: list[Host]) -> torch.device:
+    """Sets this process's thread count and current GPU."""
+    host = hosts[rank]
+    torch.set_num_threads(min(options.threads or _share_of_cores(host, hosts), len(host.cores)))
+    if options.device != "cuda":
+        return torch.device("cpu")
+    device = torch.device("cuda", ranks_on(host, hosts).index(rank) % host.gpus)
+    torch.cuda.set_device(device)
+    return device
+
+
 def operators_for(rank: int, setup: Setup) -> Operators:
-    """Also sets this process's thread count and current GPU."""
     options = setup.options
     config = setup.config
-    host = setup.hosts[rank]
-    threads = min(options.threads or _share_of_cores(host, setup.hosts), len(host.cores))
-    torch.set_num_threads(threads)
-    device = torch.device("cpu")
-    if options.device == "cuda":
-        device = torch.device("cuda", ranks_on(host, setup.hosts).index(rank) % host.gpus)
-        torch.cuda.set_device(device)
+    device = claim_device(rank, options, setup.hosts)
     settings = OperatorSettings(
         precision=options.precision,
         device=device,
-        threads=threads,
+        threads=torch.get_num_threads(),
         most_rows=bucket(setup.limits.step_tokens),
         with_draft=setup.features.draft_model,
         wide_activations=config.gated_mlp,  # a product of two activations

@@ -16,6 +16,8 @@ from mpengine.runtime.link import Link, Watchdog
 # When a peer goes, the main thread sees only a closed link or a failed sum. It waits this long for
 # the watchdog, which learns the real cause, or that it was a goodbye, and ends the process.
 _DIAGNOSIS_SECONDS = 2
+# Not a method, but a message with no reply: be a new `Member`, of the class that comes with it.
+BECOME = "become"
 
 
 def main() -> NoReturn:
@@ -25,7 +27,7 @@ def main() -> NoReturn:
 
 
 def serve(link: Link, launched_as: int | None) -> NoReturn:
-    """Answer rank 0's calls to a `Rank`. `launched_as` is the rank that a launcher gave us."""
+    """Answer rank 0's calls to a `Member`. `launched_as` is the rank that a launcher gave us."""
     name = "a rank" if launched_as is None else f"rank {launched_as}"
 
     def leave(cause: str | None) -> NoReturn:
@@ -41,15 +43,18 @@ def serve(link: Link, launched_as: int | None) -> NoReturn:
     with creating_lasting_objects():
         from mpengine.runtime.rank import Rank
 
-    rank = Rank(watchdog)
+    member = Rank(watchdog)
     while True:
         try:
             method, *arguments = link.receive()
         except (EOFError, OSError):
             time.sleep(_DIAGNOSIS_SECONDS)
             leave("rank 0 died")
+        if method == BECOME:
+            member = arguments[0](watchdog)
+            continue
         try:
-            reply = getattr(rank, method)(*arguments)
+            reply = getattr(member, method)(*arguments)
         except (InputError, EngineError) as error:
             reply = error  # for rank 0 to raise
         except Exception as error:

@@ -4,21 +4,21 @@ from collections.abc import Callable
 from typing import Any
 
 from mpengine.errors import EngineError, InputError
-from mpengine.runtime.rank import Rank
+from mpengine.runtime.member import Member
 from mpengine.runtime.world import World
 
 
 class WorkerGroup:
     """All replies are read before any error is raised, so that the links stay in step."""
 
-    def __init__(self, world: World, local: Rank, ranks: range) -> None:
+    def __init__(self, world: World, local: Member, ranks: range) -> None:
         self.world = world
         self.ranks = ranks
         self._local = local
         self._remote_ranks = [rank for rank in ranks if rank != 0]
 
     def call(self, method: str, *arguments: Any) -> list[Any]:
-        """The replies of `Rank.method`, in rank order."""
+        """The replies of a method of the `Member`s, in rank order."""
         self.world.send(self._remote_ranks, (method, *arguments))
         return self._gather(method, arguments)
 
