@@ -6,6 +6,7 @@ from mpengine.errors import EngineError, InputError
 from mpengine.lyrics.check import Report, check
 from mpengine.lyrics.songs import render
 from mpengine.options import Form, SamplingParams
+from mpengine.training.api import TrainingResult, train
 
 __all__ = [
     "Chunk",
@@ -17,7 +18,9 @@ __all__ = [
     "Request",
     "Result",
     "SamplingParams",
+    "TrainingResult",
     "check",
     "render",
+    "train",
 ]
 __version__ = "0.2.0"

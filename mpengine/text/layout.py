@@ -9,27 +9,18 @@ its tune. A phrase with blanks may follow a preview, which shows it with the phr
 
     白日依山尽，〖黄河□□流，欲穷千里目，更上一层楼〗黄河入海流。
 
-The model reads headers and previews, and is never taught to write them.
+The model reads headers and previews, and is never taught to write them. A change here is a new
+`LAYOUT_VERSION`, and the folders of earlier versions must keep working.
 """
 
 import re
 from collections.abc import Sequence
-from typing import NamedTuple
 
-LAYOUT_VERSION = 1
-LAYOUT_FILE = "mpengine_layout.json"
 GAP = "□"  # in a preview: one character that is yet to be written
 MARKS = "《》〔〕、〖〗，" + GAP  # which a vocabulary must be able to spell
 
 _PHRASES_AHEAD = 2  # in a preview: enough to reach the next rhyme
 _BRACKET_OR_BREAK = re.compile("[《》〔〕〖〗\r\n]")
-
-
-class DataLayout(NamedTuple):
-    """What a trained model's folder records."""
-
-    version: int = LAYOUT_VERSION
-    tunes: tuple[str, ...] = ()  # those that it was trained on
 
 
 def header(title: str = "", keywords: Sequence[str] = (), tune: str = "") -> str:
