@@ -7,10 +7,10 @@ import statistics
 from collections.abc import Iterator, Sequence
 
 from mpengine.errors import InputError
-from mpengine.lyrics.characters import han_only
 from mpengine.options.training import Recipe
 from mpengine.text.tokenizer import Tokenizer
 from mpengine.training.corpus import Document, read_corpus
+from mpengine.training.corpus.duplicates import find_duplicates
 from mpengine.training.examples import (
     ExampleStream,
     Passage,
@@ -47,11 +47,9 @@ class Songs:
         return corpus.documents
 
     def _drop_held_out(self) -> None:
-        def key(song: Document) -> str:
-            return han_only(song.text) or song.text
-
-        held_out = set(map(key, self.held_out))
-        kept = [song for song in self.training if key(song) not in held_out]
+        duplicates = find_duplicates([song.text for song in self.held_out + self.training])
+        numbered = enumerate(self.training, start=len(self.held_out))
+        kept = [song for index, song in numbered if index not in duplicates]
         if not kept:
             raise InputError("every song of the data is also among those held out")
         if len(kept) < len(self.training):

@@ -12,6 +12,7 @@ from types import FrameType
 from torch import Tensor
 
 from mpengine.errors import EngineError
+from mpengine.runtime.world import World
 from mpengine.text.tokenizer import Tokenizer
 from mpengine.training.curve import write_curve
 from mpengine.training.dataset import Dataset
@@ -140,7 +141,7 @@ def _best_step(history: list[Measurement]) -> int | None:
 
 
 @contextmanager
-def deferring_signals() -> Iterator[list[int]]:
+def deferring_signals(world: World) -> Iterator[list[int]]:
     """A signal to stop is noted, and takes effect on the way out. A second Ctrl-C acts at once.
 
     A launcher may pass one Ctrl-C on several times, so those of the first second count as one.
@@ -153,6 +154,7 @@ def deferring_signals() -> Iterator[list[int]]:
 
     def note(number: int, _frame: FrameType | None) -> None:
         nonlocal first_at
+        world.watchdog.hurry()  # or a stopped rank would hold up the step for the whole timeout
         if number == signal.SIGINT and time.monotonic() > first_at + 1:
             received.clear()
             raise KeyboardInterrupt

@@ -95,7 +95,7 @@ class Run:
         with closing(Groups(self._world, local, self._group_size)) as groups:
             model = self._load(groups)
             loop = Loop(model, self._dataset, self._base.tokenizer, self._folder, self._record)
-            with deferring_signals() as stop_signals:
+            with deferring_signals(self._world) as stop_signals:
                 try:
                     loop.run(stop_signals)
                 except DivergedError as error:

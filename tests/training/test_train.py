@@ -84,6 +84,14 @@ def test_the_weights_that_are_best_on_the_held_out_songs_are_kept(tiny, tmp_path
     assert math.exp(-sum(logprobs) / len(logprobs)) == pytest.approx(result.perplexity_after, 1e-4)
 
 
+def test_a_song_that_is_held_out_is_not_trained_on_in_another_layout(tiny, tmp_path):
+    (tmp_path / "plain.txt").write_text(f"{WORDS[:10]}\n{WORDS[10:]}")
+    (tmp_path / "timed.lrc").write_text(f"[00:01.00]{WORDS[:5]}，\n[00:05.00]{WORDS[5:]}。")
+    options = {"model": tiny.folder, "held_out": tmp_path / "timed.lrc"}
+    with pytest.raises(InputError, match="also among those held out"):
+        train(tmp_path / "plain.txt", tmp_path / "out", **options)
+
+
 def test_a_cpm_checkpoint_trains_into_a_hugging_face_folder(data, song_folder, tmp_path):
     model = {"tokenizer": data / "cpm-tokenizer", "num_attention_heads": 4}
     result = train(song_folder, tmp_path, model=data / "cpm-tiny", **model, **QUICK | {"steps": 4})
