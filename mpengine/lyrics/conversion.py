@@ -10,6 +10,7 @@ from mpengine.text.prompt import Text
 
 # The character set of each script. A text that fits in one needs no tables to be told apart.
 _CHARACTER_SETS: dict[Script, str] = {"simplified": "gb2312", "traditional": "big5"}
+_TRADITIONAL_IN_GB2312 = "後"
 _MOST_HELD_CHARACTERS = 32  # far longer than any word that decides a conversion
 _MOST_CHARACTERS_READ = 2000  # of a long input, to tell its script
 _LAST_IN_EVERY_FONT = "\u9fff"
@@ -42,10 +43,15 @@ def _script_of_input(text: str) -> Script | None:
 
 
 def convert(text: str, script: Script | None) -> str:
+    """A character stays if simplified text uses it, as it does 乾, or if it would become rare."""
     if script is None or (script == "simplified" and _is_written_in(text, script)):
         return text
-    pairs = zip(text, to_script(text, script), strict=True)
-    return "".join(new if new <= _LAST_IN_EVERY_FONT else old for old, new in pairs)
+    converted = list(to_script(text, script))
+    for offset, char in enumerate(text):
+        is_simplified = script == "simplified" and _is_written_in(char, script)
+        if is_simplified or converted[offset] > _LAST_IN_EVERY_FONT:
+            converted[offset] = char
+    return "".join(converted)
 
 
 def release_converted(pending: bytes, script: Script, is_last: bool) -> tuple[bytes, bytes]:
@@ -60,5 +66,7 @@ def release_converted(pending: bytes, script: Script, is_last: bool) -> tuple[by
 
 
 def _is_written_in(text: str, script: Script) -> bool:
+    if script == "simplified" and _TRADITIONAL_IN_GB2312 in text:
+        return False
     character_set = _CHARACTER_SETS[script]
     return text.encode(character_set, errors="ignore").decode(character_set) == text

@@ -2,10 +2,12 @@ import pytest
 
 from tests.lyrics.cases import HAN
 from tests.lyrics.vocabularies import (
+    EVERYDAY,
     QWEN_ROWS,
     Vocabulary,
     save_byte_pairs_like_qwens,
     save_pieces_like_llamas,
+    save_word_pieces,
 )
 from tests.support import character_tokenizer
 
@@ -34,3 +36,22 @@ def characters(tmp_path_factory):
     folder = tmp_path_factory.mktemp("characters")
     character_tokenizer("\n，。" + HAN).save(str(folder / "tokenizer.json"))
     return Vocabulary(folder)
+
+
+@pytest.fixture(scope="session")
+def everyday(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("everyday")
+    character_tokenizer("\n，。、[]" + EVERYDAY).save(str(folder / "tokenizer.json"))
+    return Vocabulary(folder)
+
+
+@pytest.fixture(scope="session")
+def word_pieces(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("word_pieces")
+    save_word_pieces(folder)
+    return Vocabulary(folder)
+
+
+@pytest.fixture
+def vocabulary(request):
+    return request.getfixturevalue(request.param)

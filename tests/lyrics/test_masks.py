@@ -10,17 +10,9 @@ from mpengine import Form
 from mpengine.kernels.masks import mask_holds
 from tests.lyrics.cases import HAN, WORDS, random_case
 from tests.lyrics.checker import check
+from tests.lyrics.vocabularies import each
 
 STRADDLES = re.compile(rb"[\xe4-\xe9]?[\x80-\xbf]+[\xe4-\xe9][\x80-\xbf]*").match
-
-
-@pytest.fixture
-def vocabulary(request):
-    return request.getfixturevalue(request.param)
-
-
-def each(*names):
-    return pytest.mark.parametrize("vocabulary", names, indirect=True)
 
 
 class AwkwardModel:

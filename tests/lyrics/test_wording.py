@@ -60,3 +60,26 @@ def test_a_long_form_gets_few_words(form):
     assert len(describe_form(form)) < 300
     assert "1000句" in request_in_chinese(form, "")
     assert len(request_in_chinese(form, "")) < 600
+
+
+@pytest.mark.parametrize(
+    ("form", "demands"),
+    [
+        (Form(theme="故乡"), ["写一段歌词", "主题是“故乡”"]),
+        (Form(tune="百字令", theme="中秋"), ["词牌《念奴娇》", "主题是“中秋”"]),
+        (Form(tune="七绝", rhyme="东"), ["写一首七绝", "第2、4句押", "平水韵的“一东”"]),
+        (Form(couplet="春风得意马蹄疾"), ["上联是“春风得意马蹄疾”", "每句7个字"]),
+        (Form(rhyme_depth=2, language="cantonese"), ["最后两个字", "粤语"]),
+    ],
+)
+def test_the_request_names_the_theme_and_the_kind_of_verse(form, demands):
+    request = request_in_chinese(form, "")
+    assert [demand for demand in demands if demand not in request] == []
+
+
+def test_the_request_for_a_long_template_shows_the_lines_around_each_blank():
+    far = "春风明月\n" * 100
+    request = request_in_chinese(Form(template=f"{far}白日\n__\n黄河\n{far}千里\n_楼\n{far}"), "")
+    assert "白日\n__\n黄河" in request
+    assert "千里\n_楼" in request
+    assert len(request) < 300

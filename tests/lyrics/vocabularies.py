@@ -3,26 +3,44 @@
 import random
 
 import numpy as np
+import pytest
 from tokenizers import Regex, Tokenizer, decoders, models, normalizers, pre_tokenizers, trainers
 
 from mpengine.kernels.masks import mask_holds, unpack_mask
 from mpengine.lyrics.compiler import FormCompiler
+from mpengine.lyrics.conversion import output_script
 from mpengine.text.families import load_tokenizer
 from mpengine.text.prompt import Prompt
 from tests.lyrics.cases import CORPUS, HAN, WORDS
 
 QWEN_ROWS = 151_936
 REPLY = Prompt([0], 0, None, starts_reply=True)
+# The 3,755 characters of GB 2312's first level.
+EVERYDAY = b"".join(
+    bytes([row, cell]) for row in range(0xB0, 0xD8) for cell in range(0xA1, 0xFF)
+).decode("gb2312", errors="ignore")[:3755]
+
+
+def each(*names):
+    """Runs a test with each of these fixtures as its `vocabulary`."""
+    return pytest.mark.parametrize("vocabulary", names, indirect=True)
 
 
 class Vocabulary:
-    def __init__(self, folder, rows=None):
+    def __init__(self, folder, rows=None, has_layout=False):
         self.tokenizer = load_tokenizer(folder)
         self.rows = rows or self.tokenizer.size
-        self.compiler = FormCompiler(self.tokenizer, self.rows)
+        self.compiler = FormCompiler(self.tokenizer, self.rows, has_layout)
 
-    def start(self, form, seed=0, repeats=False):
-        return self.compiler.compile(form, REPLY, repeats).start(seed)
+    def start(self, form, seed=0, repeats=False, prompt=REPLY):
+        script = output_script(form, "")
+        return self.compiler.compile(form, prompt, repeats, script).start(seed)
+
+    def write(self, form, seed=0):
+        """A text of tokens drawn at random, which must not run into a dead end."""
+        text, is_stuck = self.walk(self.start(form, seed), random.Random(seed).choice)
+        assert not is_stuck, text
+        return text
 
     def allowed(self, constraint):
         return np.flatnonzero(unpack_mask(constraint.allowed(), self.rows))
@@ -50,6 +68,15 @@ class Vocabulary:
             constraint, piece = constraint.after(token, self.tokenizer.piece(token))
             output += piece
         return output.decode(), False
+
+
+def save_word_pieces(folder):
+    """As BERT's, with no line break, and with words of several characters too."""
+    rng = random.Random(0)
+    words = {"".join(rng.choices(EVERYDAY, k=rng.randint(2, 4))) for _ in range(3000)}
+    pieces = [*EVERYDAY, *"風雲東", *sorted(words), *WORDS, *(f"##{char}" for char in HAN)]
+    tokens = ["[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]", "，", "。", *pieces]
+    (folder / "vocab.txt").write_text("\n".join(tokens))
 
 
 def save_byte_pairs_like_qwens(folder):
