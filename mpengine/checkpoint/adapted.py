@@ -97,6 +97,8 @@ def _check_base(
 
 def _adapt_megatron(base: Checkpoint, adapter: Adapter) -> Checkpoint:
     """The adapter's tensors are named for the GPT-2 that the checkpoint would be exported as."""
+    if adapter.has_trained_copies:
+        raise InputError(f"{adapter.folder} has modules_to_save, and needs a Hugging Face base")
     whole = adapter.base_tensors | adapter.trained_tensors
     factors = dict(adapter.factors)
     config = base.config

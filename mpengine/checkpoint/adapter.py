@@ -82,6 +82,11 @@ class Adapter:
         if not self.factors:
             raise InputError(f"the adapter in {folder} has no lora_A and lora_B tensors")
 
+    @property
+    def has_trained_copies(self) -> bool:
+        """Without any, PEFT loads each whole tensor into the base's own, which may be tied."""
+        return bool(self.settings.get("modules_to_save"))
+
     def update_for(
         self,
         name: str,

@@ -105,6 +105,9 @@ def _replace_tensors(adapter: Adapter, family: Family, tensors: Tensors, is_tied
     for name, tensor in adapter.base_tensors.items():
         tensors.update(dict.fromkeys(tied_names if name in tied_names else [name], tensor))
     tensors.update(adapter.trained_tensors)
+    replaced = [name for name in tied_names if name in adapter.trained_tensors]
+    if len(replaced) == 1 and not adapter.has_trained_copies:
+        tensors.update(dict.fromkeys(tied_names, tensors[replaced[0]]))
     if not tied_names or adapter.factors.keys() & tied_names:
         return False
     embedding, head = (require_matrix(tensors, name, adapter.folder) for name in tied_names)

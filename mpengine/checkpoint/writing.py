@@ -129,12 +129,11 @@ def _peft_factors(
 
 
 def _embeddings(config: ModelConfig, family: Family, read: ReadTensor) -> dict[str, Tensor]:
-    """A tied matrix is saved under both of its names, as PEFT saves one that was resized."""
-    embedding = read("token_embedding.weight")
-    head = embedding if config.tied_head else read("lm_head.weight")
+    """PEFT loads these into the base's own modules, so a tied head follows the embedding."""
+    modules = ["token_embedding"] if config.tied_head else ["token_embedding", "lm_head"]
     return {
-        saved_names(WeightName(None, module, "weight"), family)[0]: matrix
-        for module, matrix in (("token_embedding", embedding), ("lm_head", head))
+        saved_names(WeightName(None, module, "weight"), family)[0]: read(f"{module}.weight")
+        for module in modules
     }
 
 

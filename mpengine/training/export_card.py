@@ -12,7 +12,7 @@ class ModelFacts(NamedTuple):
     base: Checkpoint | None  # None for random weights
     documents: int  # that were trained on
     held_out: int  # documents
-    tokens: int  # in the documents that were trained on
+    tokens: int  # in all of the steps
     steps: int
     perplexity_before: float | None = None  # on the held-out documents, if there are any
     perplexity_after: float | None = None
@@ -64,10 +64,10 @@ def _base_in_words(base: Checkpoint | None) -> str:
 def _table(facts: ModelFacts) -> str:
     rows = {
         "Documents trained on": f"{facts.documents:,}",
-        "Tokens in them": f"{facts.tokens:,}",
         "Documents held out": f"{facts.held_out:,}",
         "Characters added to the vocabulary": f"{facts.added_characters:,}",
         "Steps": f"{facts.steps:,}",
+        "Tokens in those steps": f"{facts.tokens:,}",
     }
     for when, value in (("before", facts.perplexity_before), ("after", facts.perplexity_after)):
         if value is not None:

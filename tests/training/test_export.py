@@ -173,6 +173,14 @@ def test_the_engine_runs_a_grown_adapter_on_a_cpm_checkpoint_as_peft_does(tmp_pa
         assert engine.score(ids) == pytest.approx(reference_scores(theirs, ids), abs=1e-4)
 
 
+@pytest.mark.parametrize("settings", [{"use_dora": True}, {"modules_to_save": ["wte"]}])
+def test_what_cannot_be_merged_into_shards_is_refused(tmp_path, settings):
+    original, _ = make_base("cpm", tmp_path / "cpm")
+    train_adapter(original, tmp_path, **settings)
+    with pytest.raises(InputError, match="needs a Hugging Face base"):
+        open_model(tmp_path / "adapter", base_model=tmp_path / "cpm", num_attention_heads=4)
+
+
 def test_an_adapter_finds_the_bundled_model_of_another_install(tmp_path):
     base = open_checkpoint(EngineOptions())
     export_lora(base, tmp_path)
