@@ -49,8 +49,9 @@ async def read_fields(request: Request) -> Fields:
 
 
 def _parse_with_files(body: bytes) -> Fields:
-    """Parsing can take thirty times a body's size, so one without a file is refused unread."""
-    if not any(f'"{name}"'.encode() in body for name in _FILE_FIELDS):
+    """A long string is quick to parse. Millions of values are not, so they are counted first."""
+    most_values = sum(map(body.count, (b",", b"[", b"{")))
+    if most_values > _MOST_PLAIN_BYTES:
         raise _too_large()
     fields = _parse(body)
     others = _without_files(fields) | {"form": _without_files(_nested_form(fields))}

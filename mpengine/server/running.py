@@ -7,6 +7,7 @@ import socket
 import threading
 import time
 from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from types import FrameType
 
@@ -19,6 +20,8 @@ from mpengine.runtime.world import World
 _REPORTING_SECONDS = 3  # for which /health tells of a lost rank, before the server leaves
 _LAST_WORDS_SECONDS = 1  # for a client to take the error that ends its request
 _POLL_SECONDS = 0.1  # as uvicorn's own loops do, since a signal's handler can only set a flag
+# For preparing prompts. With asyncio's own few, some slow forms would hold up every other request.
+_THREADS = 64
 _STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
 
 _log = logging.getLogger(__name__)
@@ -41,6 +44,10 @@ class _Server(uvicorn.Server):
 
     def capture_signals(self) -> AbstractContextManager[None]:  # type: ignore[override]
         return nullcontext()  # uvicorn would raise them again inside the event loop
+
+    async def startup(self, sockets: list[socket.socket] | None = None) -> None:
+        asyncio.get_running_loop().set_default_executor(ThreadPoolExecutor(_THREADS))
+        await super().startup(sockets)
 
     async def shutdown(self, sockets: list[socket.socket] | None = None) -> None:
         ending = asyncio.create_task(self._end_late_requests())

@@ -79,6 +79,16 @@ def test_a_form_outweighs_any_bias(exact):
     assert exact.generate([PROMPT], params)[0].text.split() == ["山山山"]
 
 
+def test_choosing_among_candidate_lines_does_not_undo_a_bias(exact):
+    def count(line_candidates):
+        form = Form(line_lengths=[5], line_candidates=line_candidates)
+        biases = {exact.tokenizer.find("山"): 3}
+        params = SamplingParams(logit_bias=biases, form=form, seed=1, num_samples=20)
+        return sum(result.text.count("山") for result in exact.generate([PROMPT], params))
+
+    assert count(line_candidates=8) >= 0.8 * count(line_candidates=1) > 0
+
+
 def test_a_screened_head_gives_a_biased_token_its_exact_logit(tmp_path, monkeypatch):
     characters = "".join(chr(0x4E00 + index) for index in range(3000))
     model = save_model(tmp_path, character_tokenizer(characters))

@@ -62,6 +62,39 @@ def test_a_completion_can_be_asked_for_as_a_file(server):
 
 
 @pytest.mark.parametrize(
+    "form",
+    [
+        {"tune": "浣溪沙", "theme": "中秋", "script": "traditional"},
+        {"tune": "五绝", "rhyme_book": "中华新韵", "avoid_copying": [POEM, WORDS]},
+        {"couplet": "春风得意马蹄疾"},
+        {"tones": "中仄平平仄，平平仄仄平"},
+        {"tones": "0243 3420", "language": "cantonese"},
+    ],
+    ids=lambda form: "+".join(form),
+)
+def test_what_is_written_to_a_form_passes_the_check_with_the_same_fields(server, form):
+    fields = form | {"seed": 1, "line_candidates": 2}
+    answer = complete(server, **fields)
+    [choice] = answer["choices"]
+    _, report = call(server, "/lyrics/check", fields | {"text": choice["text"]})
+    assert (choice["finish_reason"], report["passed"]) == ("stop", True), report["findings"]
+    assert "warnings" not in answer
+
+
+def test_words_for_a_melody_come_as_midi_unless_they_are_cut_short(server, melody):
+    fields = {"melody": melody, "seed": 1}
+    [plain] = complete(server, **fields)["choices"]
+    assert list(map(len, plain["text"].split())) == [4, 5]
+    [midi] = complete(server, format="midi", **fields)["choices"]
+    expected = mpengine.render(plain["text"], Form(melody=melody), "midi")
+    assert base64.b64decode(midi["text"]) == expected
+
+    short = complete(server, format="midi", max_tokens=2, **fields)
+    assert (short["choices"][0]["format"], len(short["choices"][0]["text"])) == ("text", 2)
+    assert short["warnings"][0]["code"] == "left_as_text"
+
+
+@pytest.mark.parametrize(
     ("path", "fields", "cause"),
     [
         ("/lyrics/check", {}, "text must be"),
