@@ -73,7 +73,7 @@ class Answer:
             try:
                 chunks = [as_file(chunks, request.params.form, self._call.format)]
                 choice["format"] = self._call.format
-            except InputError as error:  # as for a song that was cut short, whose words still count
+            except InputError as error:  # as for more lines than the melody has, which are not lost
                 self._warnings += notices.left_as_text(index, str(error))
                 choice["format"] = PLAIN_TEXT
         choice |= self._call.choice_fields(index, request, chunks)

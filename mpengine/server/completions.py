@@ -48,7 +48,7 @@ class CompletionCall(Call):
         """The server's `--system` and `--thinking` are for chats, and leave a raw prompt raw."""
         params = super()._with_defaults(given)
         is_chat = given.asks_for_chat or params.prompt_format == "chat"
-        is_form_request = params.form is not None and params.form.has_lines
+        is_form_request = params.form is not None and params.form.asks_for_song
         if is_chat or is_form_request:
             return params
         return params.replace(system=None, thinking=None)

@@ -21,7 +21,7 @@ from mpengine.text.tokenizer import Encoded
 
 class _TextFields(Options):
     prompt: str | None = option(None, "the text")
-    add_special_tokens: bool = option(True, "give what a completion would start from")
+    add_special_tokens: bool = option(True, "open with the start token, as a prompt does")
 
 
 class _ChatFields(Options):

@@ -81,7 +81,7 @@ def test_what_is_written_to_a_form_passes_the_check_with_the_same_fields(server,
     assert "warnings" not in answer
 
 
-def test_words_for_a_melody_come_as_midi_unless_they_are_cut_short(server, melody):
+def test_words_for_a_melody_come_as_midi_unless_they_outlast_it(server, melody):
     fields = {"melody": melody, "seed": 1}
     [plain] = complete(server, **fields)["choices"]
     assert list(map(len, plain["text"].split())) == [4, 5]
@@ -89,9 +89,10 @@ def test_words_for_a_melody_come_as_midi_unless_they_are_cut_short(server, melod
     expected = mpengine.render(plain["text"], Form(melody=melody), "midi")
     assert base64.b64decode(midi["text"]) == expected
 
-    short = complete(server, format="midi", max_tokens=2, **fields)
-    assert (short["choices"][0]["format"], len(short["choices"][0]["text"])) == ("text", 2)
-    assert short["warnings"][0]["code"] == "left_as_text"
+    long = complete(server, format="midi", ignore_eos=True, max_tokens=30, **fields)
+    assert long["choices"][0]["format"] == "text"
+    assert list(map(len, long["choices"][0]["text"].split()))[:3] == [4, 5, 4]
+    assert long["warnings"][0]["code"] == "left_as_text"
 
 
 @pytest.mark.parametrize(
