@@ -33,6 +33,7 @@ LEAST_EXAMPLES = 3  # of a further variant
 LEAST_EXAMPLES_BESIDE_MODEL = 2
 SHARE_OF_OTHER_LENGTH = 0.018
 LEAST_EXAMPLES_OF_NAME = 2
+LEAST_SHARE_OF_LENGTH = 0.4  # shorter poems are fragments, which anthologies quoted
 MOST_VARIANTS = 6
 # A poem belongs to a variant if it keeps this much of its beats, and of its sentence ends.
 SHARED_BEATS = 0.8
@@ -79,7 +80,6 @@ def find_variants(name: str, poems: Sequence[Poem]) -> Iterator[Variant]:
     """Takes the commonest shape with all that belong to it, and so on with the rest."""
     rest = list(map(Example, poems))
     models = [each for each in rest if each.chars.startswith(FACTS["models"].get(name, "。"))]
-    least = LEAST_EXAMPLES_BESIDE_MODEL if models else LEAST_EXAMPLES
     lengths: list[int] = []
     while rest:
         shapes = defaultdict(list)
@@ -92,12 +92,15 @@ def find_variants(name: str, poems: Sequence[Poem]) -> Iterator[Variant]:
         members = belonging(seed, rest)
         same_shape = [each for each in members if each.ends == seed[0].ends]
         length = len(seed[0].chars)
-        if lengths and length != lengths[0]:
+        if models:
+            is_attested = len(members) >= LEAST_EXAMPLES_BESIDE_MODEL
+        elif lengths and length != lengths[0]:
             # Characters that the corpus has lost make poems of other lengths, in many shapes.
-            is_attested = len(same_shape) >= max(least, SHARE_OF_OTHER_LENGTH * len(poems))
+            is_attested = len(same_shape) >= max(LEAST_EXAMPLES, SHARE_OF_OTHER_LENGTH * len(poems))
         else:
             is_attested = len(members) >= (LEAST_EXAMPLES if lengths else LEAST_EXAMPLES_OF_TUNE)
-        if same_shape and (is_attested or is_model):
+        is_fragment = bool(lengths) and length < LEAST_SHARE_OF_LENGTH * lengths[0]
+        if same_shape and (is_attested or is_model) and not is_fragment:
             lengths.append(length)
             phrases = learn_phrases(same_shape, members, name in FACTS["repeats"].split())
             yield Variant(phrases, members, is_model or length == FACTS["first_variant"].get(name))

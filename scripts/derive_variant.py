@@ -29,11 +29,11 @@ CRY = re.compile(r"(?<=\W)(\w)\1\1。")  # as 错错错 in 钗头凤, which is t
 
 # A rule is required if poets break it less often than this. A few examples prove little, so the
 # rate starts from what is usual for that kind of place, which counts as this many examples.
-MOST_BREACHES = 0.05
+MOST_BREACHES = {"on the beat": 0.05, "off the beat": 0.025}
 USUAL_BREACHES = {"on the beat": 0.05, "off the beat": 0.3}
 WEIGHT_OF_USUAL = 6
 # A place that regulated lines leave free is free here too, unless this share agree on its tone.
-FIXED_SHARE = 0.8
+FIXED_SHARE = 0.7
 LEAST_AGAINST = 2  # examples of the other tone: one may be a slip
 RHYMED_SHARE = 0.5
 REQUIRED_RHYME_SHARE = 0.9
@@ -91,8 +91,9 @@ def usual_tones(examples: Sequence[Example], start: int, end: int) -> tuple[str,
 
 def free_offsets(tones: str) -> Iterable[int]:
     """Where regulated lines are free: before a beat, except at the last two beats of odd lines."""
-    if len(tones) < 4 or (len(tones) > 4 and tones[1] == tones[3]):
-        return ()
+    even_places = tones[1::2]
+    if len(tones) < 4 or any(one == other for one, other in pairwise(even_places)):
+        return ()  # an irregular phrase (拗句) is meant as it stands
     return range(0, len(tones) - 2 - len(tones) % 2, 2)
 
 
@@ -109,12 +110,15 @@ def learn_tones(
             counts[tone] + against
         )
         breaches = sum(not each.can_have(place, tone) for each in examples)
-        usual = USUAL_BREACHES["on the beat" if offset in beats(len(tones)) else "off the beat"]
-        rate = (breaches + usual * WEIGHT_OF_USUAL) / (len(examples) + WEIGHT_OF_USUAL)
+        kind = "on the beat" if offset in beats(len(tones)) else "off the beat"
+        rate = (breaches + USUAL_BREACHES[kind] * WEIGHT_OF_USUAL) / (
+            len(examples) + WEIGHT_OF_USUAL
+        )
+        is_required = rate < MOST_BREACHES[kind] and same_shape[0].can_have(place, tone)
         if is_divided and offset in free_offsets(tones):
             signs += FREE
         else:
-            signs += tone if rate < MOST_BREACHES else PREFERRED[tone]
+            signs += tone if is_required else PREFERRED[tone]
     return signs
 
 
@@ -129,20 +133,23 @@ def learn_rhymes(examples: Sequence[Example], ends: Sequence[int]) -> dict[int, 
             each.rhymes(end, other) for each in examples for other in others if other != end
         )
 
+    def stopped(end: int) -> float:
+        return mean(each.marks.get(end) == "。" for each in examples)
+
     groups: list[list[int]] = []
     for end in ends:
-        stopped = mean(each.marks.get(end) == "。" for each in examples)
         best = max(groups, key=lambda group: share(end, group), default=None)
         agreement = share(end, best) if best else 0
-        if best and agreement > RHYMED_SHARE and stopped + agreement > 1:
+        if best and agreement > RHYMED_SHARE and stopped(end) + agreement > 1:
             best.append(end)
-        elif stopped > RHYMED_SHARE:
+        elif stopped(end) > RHYMED_SHARE:
             groups.append([end])
     rhymes = {}
     for number, group in enumerate(group for group in groups if len(group) > 1):
         for end in group:
             closest = max(share(end, [other]) for other in group if other != end)
-            rhymes[end] = (rhyme_letter(number), closest >= REQUIRED_RHYME_SHARE)
+            is_required = min(closest, stopped(end)) >= REQUIRED_RHYME_SHARE
+            rhymes[end] = (rhyme_letter(number), is_required)
     return rhymes
 
 
@@ -184,12 +191,16 @@ def joined(echoes: Sequence[Echo]) -> tuple[Echo, ...]:
 def learn_phrases(
     same_shape: Sequence[Example], examples: Sequence[Example], has_repeats: bool
 ) -> tuple[Phrase, ...]:
-    """`same_shape` are those of the examples that have the commonest breaks."""
+    """`same_shape` are those of the examples that have the commonest breaks.
+
+    The earliest of those set the tune, so what it does is no fault, however few followed it.
+    """
     starts = (0, *same_shape[0].ends)
     rhymes = learn_rhymes(examples, starts[1:])
     phrases = []
     for index, (start, end) in enumerate(pairwise(starts)):
         letter, is_required = rhymes.get(end, (None, True))
+        is_required &= not letter or same_shape[0].marks[end] == "。"
         is_pause = commonest((each.marks[end] for each in same_shape), "") == "、"
         is_cry = end - start == 1 and end + 1 in starts
         mark = "、" if is_pause or is_cry else "。" if letter or end == starts[-1] else "，"

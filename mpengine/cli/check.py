@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Iterator, Sequence
+from typing import Literal
 
 from rich.console import Console
 from rich.text import Text
@@ -25,12 +26,10 @@ class CheckOptions(Options):
     """Input and output."""
 
     encoding: str | None = option(None, "encoding of the files (default: detected)")
-    as_json: bool = option(False, "print the report as JSON")
+    format: Literal["text", "json"] = option("text", "of the report")
 
 
 def run(arguments: Sequence[str]) -> int:
-    # An option cannot be called json, which is a method of pydantic's models.
-    arguments = ["--as-json" if word == "--json" else word for word in arguments]
     settings = Settings("check", [CheckOptions, Form], arguments, positional="file")
     options = settings.of(CheckOptions)
     name = settings.flags["file"]
@@ -39,7 +38,7 @@ def run(arguments: Sequence[str]) -> int:
     report = check(text, settings.form())
     if not any(phrase.text for phrase in report.phrases):
         raise InputError(f"{name} has no Han characters to check")
-    if options.as_json:
+    if options.format == "json":
         print(json.dumps(report.to_json(), ensure_ascii=False))
     else:
         Console(soft_wrap=True).print(Text("\n").join(_shown(report)))

@@ -10,17 +10,17 @@ from mpengine.lyrics.verse import describe_tune, list_tunes
 
 _LEGEND = """\
 平 仄  required     ○ ●  preferred level and oblique     中  free
-韵  a rhyme, with its letter     叠  repeats the end of the phrase before"""
+韵  a rhyme, with its letter     宜韵  a preferred rhyme     叠  repeats the phrase before"""
 _NAME_COLUMN = 8  # characters
 
 
 def run(arguments: Sequence[str]) -> int:
     parser = argparse.ArgumentParser("mpengine tunes", allow_abbrev=False)
     parser.add_argument("name", nargs="?", help="of a tune to show (default: list them all)")
-    parser.add_argument("--json", action="store_true", help="print it as JSON")
+    parser.add_argument("--format", choices=["text", "json"], default="text", help="of the output")
     given = parser.parse_args(arguments)
     streams.require_stdout()
-    if given.json:
+    if given.format == "json":
         value = list_tunes() if given.name is None else describe_tune(given.name)
         print(json.dumps(value, ensure_ascii=False))
     elif given.name is None:

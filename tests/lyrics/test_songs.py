@@ -4,7 +4,7 @@ import random
 import pytest
 
 from mpengine import Form, InputError
-from mpengine.lyrics.songs import clean_template, read_song
+from mpengine.lyrics.songs import expand_template, read_song
 from mpengine.lyrics.variants import lay_out
 from mpengine.options import MOST_SONG_CHARACTERS
 
@@ -248,12 +248,12 @@ def test_a_pause_between_timed_words_is_kept_and_a_singers_mark_is_not():
 
 @pytest.mark.parametrize("shape", [*WORD_TIMED, "end times", "title and artist", "translations"])
 def test_a_template_is_cleaned_as_a_song_is(shape):
-    assert clean_template(SHAPES[shape].replace("芳", "＿")) == PLAIN.replace("芳", "_")
+    assert expand_template(SHAPES[shape].replace("芳", "＿")).text == PLAIN.replace("芳", "_")
 
 
 def test_a_typed_template_keeps_every_row():
     template = "《送别》\n作词：某甲\n\n[副歌]\n男：___ baby ×2"
-    assert clean_template(template) == template
+    assert expand_template(template).text == template
 
 
 def test_random_songs_are_read_back_whole():

@@ -19,6 +19,7 @@ _COST_OF_WRONG_CHARACTER = 0.5  # each that is missing or extra
 # The search keeps only its best few ways to have reached each typed phrase.
 _BEAM = 6
 _MARGIN = 12.0
+_FARTHEST_GAP_MOVE = 7  # phrases, which reaches across a 律诗
 _MOST_MISSING_IN_A_ROW = 3  # before the end, where any number may be missing
 
 
@@ -163,3 +164,22 @@ def align(spans: tuple[Span, ...], shape: Shape) -> tuple[list[Line], float]:
             lines.append(Line(offsets[start:end], index, index in step.moved))
             start = end
     return lines, sum(step.cost for step in steps)
+
+
+def with_gap_moved(lines: list[Line], lengths: tuple[int, ...]) -> Iterator[list[Line]]:
+    """The lines; and if just one is missing, the same with the gap at each like phrase near it.
+
+    Lengths cannot tell which of several equal phrases was left out, but tones and rhymes can.
+    """
+    yield lines
+    gaps = [number for number, line in enumerate(lines) if not line.span]
+    if len(gaps) != 1 or len(lines) != len(lengths):
+        return
+    (gap,) = gaps
+    written = [line.span for line in lines if line.span]
+    for other in range(len(lines)):
+        if not 0 < abs(other - gap) <= _FARTHEST_GAP_MOVE:
+            continue
+        if len(set(lengths[min(gap, other) : max(gap, other) + 1])) == 1:
+            spans = [*written[:other], (), *written[other:]]
+            yield [Line(span, index) for index, span in enumerate(spans)]

@@ -42,19 +42,15 @@ def _cost(sheet: Sheet) -> float:
     return cost - _WEIGHT_OF_EXAMPLES * math.log1p(examples)
 
 
-def _faults(sheet: Sheet) -> list[str]:
-    return [finding.kind for finding in sheet.findings if finding.severity == "fault"]
-
-
 def _wrong_phrases(sheet: Sheet) -> int:
-    return sum(kind in _FAULTS_OF_SHAPE for kind in _faults(sheet))
+    return sum(kind in _FAULTS_OF_SHAPE for kind in sheet.faults())
 
 
 def best_sheet(sheets: Iterable[Sheet]) -> Sheet:
     """A poem passes if it fits any variant. Otherwise its shape counts before its tones."""
     return min(
         sheets,
-        key=lambda sheet: (bool(_faults(sheet)), bool(_wrong_phrases(sheet)), _cost(sheet)),
+        key=lambda sheet: (bool(sheet.faults()), bool(_wrong_phrases(sheet)), _cost(sheet)),
     )
 
 
@@ -110,7 +106,7 @@ def _is_plausible(sheet: Sheet) -> bool:
         wrong or sheet.fitting_cost > len(sheet.lines) / 4 + sheet.body.cost
     ):
         return True
-    other_faults = len(_faults(sheet)) - wrong
+    other_faults = len(sheet.faults()) - wrong
     return wrong <= _MOST_WRONG_PHRASES * len(
         sheet.lines
     ) and other_faults <= _MOST_FAULTS_A_CHARACTER * sum(sheet.metre.lengths)
@@ -128,16 +124,22 @@ def _as_couplet(body: Body, form: Form) -> Sheet | None:
     return judge(body, whole_couplet_metre(first, book_of_form(form, COUPLET_BOOK)), form)
 
 
+def _fits_better(couplet: Sheet, sheets: Sequence[Sheet]) -> bool:
+    """A quatrain on two rows is no couplet, however many faults it has."""
+    return all(
+        sheet.body.lengths != sheet.metre.lengths and len(couplet.faults()) < len(sheet.faults())
+        for sheet in sheets
+    )
+
+
 def identify(guesses: Sequence[Body], form: Form) -> Sheet | None:
     """The poem in its likeliest tune, or None if it fits none."""
     guesses = [body for body in guesses if body.spans]
     sheets = [judge(body, metre, form) for body, metre in _candidates(guesses)]
     sheets = list(filter(_is_plausible, sheets))
-    is_labelled = guesses and LINE_LABEL.search(guesses[0].text)
-    if is_labelled or all(map(_wrong_phrases, sheets)):
-        for body in guesses:
-            if couplet := _as_couplet(body, form):
-                return couplet
+    couplet = next(filter(None, (_as_couplet(body, form) for body in guesses)), None)
+    if couplet and (LINE_LABEL.search(couplet.body.text) or _fits_better(couplet, sheets)):
+        return couplet
     if not sheets:
         return None
     likeliest = min(sheets, key=lambda sheet: _cost(sheet) - _WORTH_OF_TITLE * _is_titled(sheet))

@@ -4,18 +4,18 @@ import math
 from collections.abc import Sequence
 from itertools import chain, cycle, islice
 
-from mpengine.lyrics.characters import BLANK, PHRASE_END
+from mpengine.lyrics.arrangement import UNRHYMED, acrostic_characters
+from mpengine.lyrics.characters import BLANK, han_only, is_han
 from mpengine.lyrics.check.alignment import Line
-from mpengine.lyrics.check.judges import judge_lengths, judge_rhymes
+from mpengine.lyrics.check.judges import judge_lengths
+from mpengine.lyrics.check.rhymes import judge_rhymes
 from mpengine.lyrics.check.sheet import Sheet
-from mpengine.lyrics.check.typed import Body, whole_body
+from mpengine.lyrics.check.typed import Body, Span, whole_body
 from mpengine.lyrics.rhyme import book_of_form
 from mpengine.lyrics.script import to_simplified
-from mpengine.lyrics.songs import clean_template, fit_words, song_patterns
+from mpengine.lyrics.songs import expand_template, fit_words, song_patterns
 from mpengine.lyrics.verse.metre import FREE, Metre, Phrase
 from mpengine.options import Form
-
-_UNRHYMED = "x"
 
 
 def free_metre(body: Body, form: Form) -> Metre:
@@ -23,7 +23,7 @@ def free_metre(body: Body, form: Form) -> Metre:
     patterns = song_patterns(form)
     lengths: Sequence[int] = form.line_lengths
     if form.template is not None:
-        phrases = _lines_of(whole_body(clean_template(form.template)).lengths)
+        phrases = _lines_of(whole_body(expand_template(form.template).text).lengths)
     elif patterns and not lengths:
         phrases = [
             Phrase(FREE * each.length, each.separator, each.letter, echoes=each.echoes)
@@ -48,7 +48,8 @@ def _lines_of(lengths: Sequence[int]) -> list[Phrase]:
 def with_scheme(phrases: Sequence[Phrase], form: Form) -> tuple[Phrase, ...]:
     """A form that repeats as stanzas has new rhymes in each, unless it names its rhyme."""
     scheme = form.rhyme_scheme or ""
-    if form.rhyme and not scheme.strip(_UNRHYMED) and not any(each.letter for each in phrases):
+    has_rhymes = scheme.strip(UNRHYMED) or any(each.letter for each in phrases)
+    if (form.rhyme or form.rhyme_depth > 1) and not has_rhymes:
         scheme = "A"
     if not scheme:
         return tuple(phrases)
@@ -56,10 +57,10 @@ def with_scheme(phrases: Sequence[Phrase], form: Form) -> tuple[Phrase, ...]:
     is_one_stanza = period == 1 or form.acrostic or form.template or form.like or form.structure
     lettered = []
     for index, (phrase, letter) in enumerate(zip(phrases, cycle(scheme))):
-        keeps_rhyme = is_one_stanza or (form.rhyme and letter == scheme.strip(_UNRHYMED)[0])
+        keeps_rhyme = is_one_stanza or (form.rhyme and scheme.strip(UNRHYMED).startswith(letter))
         stanza = 0 if keeps_rhyme else index // period
         name = letter + (str(stanza + 1) if stanza else "")
-        lettered.append(phrase._replace(letter=None if letter == _UNRHYMED else name))
+        lettered.append(phrase._replace(letter=None if letter == UNRHYMED else name))
     return tuple(lettered)
 
 
@@ -67,7 +68,7 @@ def judge_sung(text: str, form: Form) -> Sheet:
     """Words on a melody or a 0243 pattern. They need rhyme only if the form gives a scheme."""
     fitted = fit_words(text, form)
     body = whole_body(text)
-    spans = _spans_of([phrase.text for phrase in fitted], body)
+    spans = _spans_of([phrase.text for phrase in fitted], text)
     lines = [
         Line(span, index if phrase.notes else None)
         for index, (span, phrase) in enumerate(zip(spans, fitted, strict=True))
@@ -85,37 +86,39 @@ def judge_sung(text: str, form: Form) -> Sheet:
     return sheet
 
 
-def _spans_of(phrases: Sequence[str], body: Body) -> list[tuple[int, ...]]:
-    """Where sung phrases stand in the text, which may have a chorus only once.
+def _spans_of(phrases: Sequence[str], text: str) -> list[Span]:
+    """Where sung phrases stand in the text, which may have credits, and a chorus only once.
 
     A syllable that is not Chinese takes the offset of the character before it.
     """
-    offsets = [offset for span in body.spans for offset in span if body.text[offset] != BLANK]
-    chars = body.spell(tuple(offsets))
+    offsets = [offset for offset, char in enumerate(text) if is_han(char)]
+    chars = han_only(text)
+    cursor = 0
+
+    def find(wanted: str) -> int:
+        found = chars.find(wanted, cursor)
+        return found if found >= 0 else chars.find(wanted)
+
     spans = []
-    cursor = offset = 0
+    offset = 0
     for phrase in phrases:
-        han = phrase.replace(BLANK, "")
-        found = chars.find(han, cursor)
-        start = found if found >= 0 else max(0, chars.find(han))
-        own = iter(offsets[start : start + len(han)])
+        cursor = start if (start := find(han_only(phrase))) >= 0 else cursor
         span = []
         for char in phrase:
-            offset = offset if char == BLANK else next(own, offset)
+            if (found := find(char)) >= 0:
+                offset = offsets[found]
+                cursor = found + 1
             span.append(offset)
         spans.append(tuple(span))
-        cursor = start + len(han)
     return spans
 
 
 def judge_wording(sheet: Sheet, form: Form) -> None:
     """The acrostic, the template's own characters, and the words to include or ban."""
     lines = [to_simplified(text) for text in sheet.texts]
-    fixed = [
-        (number, 0, char) for number, char in enumerate(PHRASE_END.sub("", form.acrostic or ""))
-    ]
+    fixed = [(number, 0, char) for number, char in enumerate(acrostic_characters(form))]
     if form.template is not None:
-        template = whole_body(clean_template(form.template))
+        template = whole_body(expand_template(form.template).text)
         slots = chain.from_iterable(map(template.spell, template.spans))
         for number, phrase in sheet.phrases():
             own_slots = list(islice(slots, phrase.length))

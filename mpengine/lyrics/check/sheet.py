@@ -39,6 +39,10 @@ class Sheet:
             if len(self.texts[number]) == phrase.length:
                 yield number, phrase
 
+    def faults(self) -> list[str]:
+        """The kind of each."""
+        return [finding.kind for finding in self.findings if finding.severity == "fault"]
+
     def tones_of(self, char: str) -> tuple[str, ...]:
         return tuple(dict.fromkeys(reading.tone for reading in self.book.readings(char)))
 

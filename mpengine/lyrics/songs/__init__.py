@@ -20,7 +20,6 @@ __all__ = [
     "STRUCTURES",
     "Line",
     "Song",
-    "clean_template",
     "describe_melody",
     "expand_template",
     "fit_words",
@@ -34,7 +33,3 @@ __all__ = [
     "require_format",
     "song_patterns",
 ]
-
-
-def clean_template(text: str) -> str:
-    return expand_template(text).text

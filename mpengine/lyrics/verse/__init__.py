@@ -7,8 +7,9 @@ from mpengine.errors import InputError
 from mpengine.lyrics.pattern import Pattern
 from mpengine.lyrics.rhyme import book_of_form
 from mpengine.lyrics.songs import has_sung_tones
-from mpengine.lyrics.verse.couplet import COUPLET_BOOK, couplet_metre, parallelism
+from mpengine.lyrics.verse.couplet import COUPLET_BOOK, couplet_metre
 from mpengine.lyrics.verse.metre import Metre, to_pattern
+from mpengine.lyrics.verse.parallel import parallelism
 from mpengine.lyrics.verse.pasted import pasted_metre
 from mpengine.lyrics.verse.tunes import (
     describe_tune,

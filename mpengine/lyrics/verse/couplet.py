@@ -2,14 +2,12 @@
 
 import re
 from collections.abc import Sequence
-from typing import Any, NamedTuple
 
 from mpengine.errors import InputError
-from mpengine.lyrics.cache import build_once
-from mpengine.lyrics.characters import HAN, han_only
+from mpengine.lyrics.characters import HAN
 from mpengine.lyrics.pattern import Echo
 from mpengine.lyrics.rhyme import LEVEL, OBLIQUE, RhymeBook
-from mpengine.lyrics.script import to_simplified, variants
+from mpengine.lyrics.script import variants
 from mpengine.lyrics.verse.metre import (
     FREE,
     OPPOSITE,
@@ -28,21 +26,6 @@ _CLAUSE = re.compile(f"([{HAN}]+)([^{HAN}]*)")
 _NOT_A_BREAK = re.compile("[\"'“”‘’「」『』《》]")
 _FULL_WIDTH = str.maketrans(",;:?!.", "，；：？！。")
 _REGULATED_LENGTHS = (5, 7)
-# jieba's tags by their first letter, in the broad kinds that a couplet matches.
-_KIND_OF_TAG = {
-    **dict.fromkeys("nstjr", "noun"),
-    **dict.fromkeys("abz", "adjective"),
-    **dict.fromkeys("mq", "number"),
-    **dict.fromkeys("dpcuyeo", "particle"),
-    "v": "verb",
-    "f": "direction",
-}
-
-
-class _Tagged(NamedTuple):
-    word_kind: str | None
-    own_kind: str | None  # of the character alone, as classical Chinese mostly uses it
-    ends_word: bool
 
 
 def couplet_metre(first_line: str, book: RhymeBook) -> Metre:
@@ -112,36 +95,3 @@ def _repeats(clauses: Sequence[str]) -> list[tuple[Echo, ...]]:
             )
         )
     return repeats
-
-
-@build_once
-def _tagger() -> Any:
-    import logging
-
-    import jieba.posseg
-
-    jieba.setLogLevel(logging.WARNING)
-    return jieba.posseg.dt
-
-
-def _tag(line: str) -> list[_Tagged]:
-    tagger = _tagger()
-    tagged = []
-    for word, tag in tagger.cut(to_simplified(line), HMM=False):
-        for place, char in enumerate(han_only(word), 1):
-            own_kind = _KIND_OF_TAG.get(tagger.word_tag_tab.get(char, "x")[0])
-            tagged.append(_Tagged(_KIND_OF_TAG.get(tag[0]), own_kind, place == len(word)))
-    return tagged
-
-
-def parallelism(first: str, second: str) -> float:
-    """From 0 to 1: how well two lines match, place by place, in parts of speech and word breaks.
-
-    Either may be only the start of a line. The first call loads jieba's dictionary.
-    """
-    matches = [
-        one is not None and one == other
-        for places in zip(_tag(LINE_LABEL.sub("", first)), _tag(second), strict=False)
-        for one, other in zip(*places, strict=True)
-    ]
-    return sum(matches) / len(matches) if matches else 0.0

@@ -55,6 +55,9 @@ class Phrase(NamedTuple):
     def last_tone(self) -> str | None:
         return TONE_OF_SIGN.get(self.tones[-1])
 
+    def repeats_at(self, offset: int) -> bool:
+        return any(echo.offset <= offset < echo.offset + echo.length for echo in self.echoes)
+
 
 class Metre(NamedTuple):
     """One variant of a tune or of regulated verse, a couplet's second line, or a pasted pattern."""

@@ -163,7 +163,7 @@ def spell_metre(metre: Metre) -> str:
     text = ""
     for phrase in metre.phrases:
         repeated = sum(echo.length for echo in phrase.echoes)
-        note = "韵" if phrase.letter else ""
+        note = "" if not phrase.letter else "韵" if phrase.rhyme_is_required else "宜韵"
         if repeated:
             note = "叠" if repeated == phrase.length else f"叠{_COUNTS[repeated - 1]}字"
         note += phrase.letter or ("句" if repeated else "")
