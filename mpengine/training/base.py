@@ -15,11 +15,12 @@ from mpengine.checkpoint.weights import Checkpoint
 from mpengine.errors import InputError
 from mpengine.options.training import Recipe
 from mpengine.runtime.rank import check_values
-from mpengine.text.families import load_tokenizer, open_tokenizer
+from mpengine.text.families import fit_to_model, load_tokenizer, open_tokenizer
 from mpengine.text.tokenizer import Tokenizer
 from mpengine.training.export import check_adapter_base
 from mpengine.training.initial import random_weight
 from mpengine.training.lora import lora_shapes
+from mpengine.training.unlearned import unlearned_ids
 from mpengine.training.vocabulary import character_vocabulary, grow_vocabulary
 
 TABLES = ("token_embedding.weight", "lm_head.weight")
@@ -35,6 +36,10 @@ class Base:
         self._recipe = recipe
         self.checkpoint: Checkpoint | None = None
         if not recipe.random_weights:
+            if Path(recipe.model or "").suffix == ".json":
+                raise InputError(
+                    f"{recipe.model} has no weights: add --random-weights to make some"
+                )
             self.checkpoint = open_checkpoint(recipe.model_options())
             self.blueprint = self.checkpoint.blueprint
             if recipe.lora_rank:
@@ -56,31 +61,41 @@ class Base:
     def learn_to_spell(self, texts: Iterable[str]) -> None:
         """Settles the vocabulary, and with it the shapes of the weights."""
         texts = list(texts)
-        self.growth = growth = grow_vocabulary(self._open_tokenizer(texts), texts)
+        tokenizer, rows = self._open_tokenizer(texts)
+        self.growth = growth = grow_vocabulary(tokenizer, texts)
         self.tokenizer = growth.tokenizer
         if growth.characters:
             shown = growth.characters[:_MOST_REPORTED_CHARACTERS]
             _log.info("adding %d characters to the vocabulary: %r", len(growth.characters), shown)
-        config = self.blueprint.config
-        self.config = replace(config, vocab_size=growth.vocab_size(config.vocab_size))
+        self.config = replace(self.blueprint.config, vocab_size=growth.vocab_size(rows))
 
         self.shapes = self.config.weight_shapes()
         self.trained = frozenset(self.shapes)
+        self.trained_rows: list[int] | None = None  # of the tables, if not all are trained
         if self._recipe.lora_rank:
+            head = self.read(
+                "token_embedding.weight" if self.config.tied_head else "lm_head.weight"
+            )
+            self.trained_rows = [*growth.seeds, *unlearned_ids(head, self.tokenizer, texts)]
             factors = lora_shapes(self.config, self._recipe.lora_rank)
-            tables = self.shapes.keys() & TABLES if growth.seeds else set()
+            tables = self.shapes.keys() & TABLES if self.trained_rows else set()
             self.trained = frozenset(factors.keys() | tables)
             self.shapes |= factors
 
-    def _open_tokenizer(self, texts: list[str]) -> Tokenizer:
+    def _open_tokenizer(self, texts: list[str]) -> tuple[Tokenizer, int]:
+        """And the rows that the embedding has for it."""
         recipe = self._recipe
+        rows = self.blueprint.config.vocab_size
         if self.checkpoint:
-            return open_tokenizer(self.checkpoint, recipe.model_options())
+            return open_tokenizer(self.checkpoint, recipe.model_options()), rows
         folder = self.blueprint.tokenizer_folder
         path = locate_tokenizer(recipe.tokenizer) if recipe.tokenizer else folder
         tokenizer = load_tokenizer(path) if path else character_vocabulary(texts)
         tokenizer.assign_roles(recipe.start_token, recipe.end_token, recipe.newline_token)
-        return tokenizer
+        if path is None or self.blueprint.settings.get("vocab_size") is None:
+            return tokenizer, tokenizer.size
+        fit_to_model(tokenizer, rows)
+        return tokenizer, rows
 
     def read(self, name: str) -> Tensor:
         """A whole weight, as it is before training."""

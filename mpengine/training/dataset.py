@@ -5,6 +5,7 @@ import logging
 import random
 import statistics
 from collections.abc import Iterator, Sequence
+from pathlib import Path
 
 from mpengine.errors import InputError
 from mpengine.options.training import Recipe
@@ -35,6 +36,7 @@ class Songs:
     def __init__(self, recipe: Recipe) -> None:
         if not recipe.data:
             raise InputError("name the songs to train on with --data")
+        self.files: list[Path] = []
         self.training = self._read(recipe.data, recipe)
         self.held_out = self._read(recipe.held_out, recipe) if recipe.held_out else []
         if self.held_out:
@@ -44,6 +46,7 @@ class Songs:
         corpus = read_corpus(paths, recipe.encoding, recipe.text_field)
         for line in corpus.report():
             _log.info("%s", line)
+        self.files += corpus.files
         return corpus.documents
 
     def _drop_held_out(self) -> None:

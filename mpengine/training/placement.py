@@ -64,7 +64,7 @@ def place(
     memory = min(_memory_of_rank(host, hosts, device) for host in hosts)
     fit = fit_into_memory(workload, memory, device, options)
     _log.info(
-        "training %s weights in %s on %s, %d x %d ranks%s",
+        "training %s weights in %s on %s, in %d replica(s) of %d rank(s)%s",
         f"{trained:,}", precision, device, replicas, workload.group_size,
         ", recomputing activations" if fit.recomputes else "",
     )  # fmt: skip
@@ -75,7 +75,7 @@ def place(
         config=base.config,
         shapes=base.shapes,
         trained=base.trained,
-        new_ids=list(base.growth.seeds) if recipe.lora_rank else None,
+        trained_rows=base.trained_rows,
         dtype=dtype,
         recomputes=fit.recomputes,
         dropout=recipe.dropout,

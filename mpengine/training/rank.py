@@ -34,7 +34,7 @@ class TrainingSetup(NamedTuple):
     config: ModelConfig
     shapes: Shapes  # of every weight, LoRA's factors included
     trained: frozenset[str]
-    new_ids: list[int] | None  # if only these rows of the tables are trained
+    trained_rows: list[int] | None  # of the tables, if not all are trained
     dtype: torch.dtype
     recomputes: bool
     dropout: float
@@ -96,9 +96,9 @@ class TrainingRank(Member):
         except (MemoryError, torch.OutOfMemoryError) as error:
             raise InputError(f"cannot hold the model ({error})") from None
         model.recomputes = setup.recomputes
-        if setup.new_ids is not None:
+        if setup.trained_rows is not None:
             for name in setup.trained & {"token_embedding.weight", "lm_head.weight"}:
-                model.train_only_rows(name, setup.new_ids)
+                model.train_only_rows(name, setup.trained_rows)
 
     def start_optimizer(self) -> None:
         setup = self._setup

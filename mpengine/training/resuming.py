@@ -37,6 +37,12 @@ def resumed_recipe(given: Recipe, record: Record) -> Recipe:
     return recorded.replace(**given.given())
 
 
+def finished(record: Record) -> Record:
+    """Without the user's paths, since people publish the folder."""
+    recipe = {name: value for name, value in record.recipe.items() if name not in _PLACES}
+    return record.model_copy(update={"recipe": recipe, "is_finished": True})
+
+
 def check_unchanged(record: Record, data_fingerprint: str, base_fingerprint: str) -> None:
     if data_fingerprint != record.data_fingerprint:
         raise InputError("the songs have changed since the run was started, so it cannot resume")

@@ -27,7 +27,7 @@ from mpengine.training.progress import perplexity
 from mpengine.training.rank import WEIGHT, TrainingRank
 from mpengine.training.ranks import ParallelModel
 from mpengine.training.result import TrainingResult
-from mpengine.training.resuming import check_unchanged, recorded_options, resumed_recipe
+from mpengine.training.resuming import check_unchanged, finished, recorded_options, resumed_recipe
 
 _DTYPES = {"fp32": torch.float32, "fp16": torch.float16, "bf16": torch.bfloat16}
 
@@ -70,6 +70,8 @@ class Run:
         uses_zero = zero_stage_for(world.size // self._group_size, options) is not None
 
         songs = Songs(recipe)
+        if folder.path.resolve() in {file.parent.resolve() for file in songs.files}:
+            raise InputError(f"the output {folder.path} holds songs: choose another folder")
         base.learn_to_spell(songs.texts())
         self._dataset = dataset = Dataset(songs, base.tokenizer, base.most_tokens, recipe)
         if record:
@@ -105,7 +107,7 @@ class Run:
                 if record.step < record.plan.steps:
                     _log.info("stopped at step %d; --resume goes on. %s", record.step, kept)
                 else:
-                    self._folder.commit(record.model_copy(update={"is_finished": True}))
+                    self._folder.commit(finished(record))
                     _log.info("%s", kept)
         return _result(self._folder, record)
 
@@ -167,7 +169,7 @@ class Run:
 
         if rank := self._recipe.lora_rank:
             assert base.checkpoint
-            adapter = Lora(rank, round(lora.SCALE * rank), has_embeddings=bool(base.growth.seeds))
+            adapter = Lora(rank, round(lora.SCALE * rank), has_embeddings=bool(base.trained_rows))
             export = partial(export_adapter, draft, base.checkpoint, adapter)
             dtype = _DTYPES[precision or "fp32"]
         else:

@@ -78,7 +78,7 @@ def in_training(request):
                 config=config,
                 shapes={name: tuple(weight.shape) for name, weight in weights.items()},
                 trained=frozenset(trained),
-                new_ids=None,
+                trained_rows=None,
                 dtype=torch.float32,
                 recomputes=False,
                 dropout=0.0,

@@ -30,7 +30,7 @@ def test_two_replicas_under_deepspeed_finish_what_one_rank_began(
     options = flags(output=tmp_path, model_parallel=1, precision="fp32", micro_batch_tokens=60)
     ended = run([*launcher("deepspeed"), SCRIPT, *options, "--resume", "--zero"])
     assert ended.returncode == 0, ended.stderr
-    assert "2 x 1 ranks" in ended.stderr
+    assert "2 replica(s) of 1 rank(s)" in ended.stderr
     assert_same_model(tmp_path, unbroken.output, tolerance=1e-4)
 
 

@@ -12,6 +12,8 @@ from peft import PeftModel
 from transformers import AutoModelForCausalLM, AutoTokenizer
 
 from mpengine import Engine, EngineError, InputError, SamplingParams, train
+from mpengine.options.training import Recipe
+from mpengine.training.base import Base
 from mpengine.training.folder import RunFolder
 from tests.checkpoint.models import SHAPE, all_weights, open_model
 from tests.support import reference_scores
@@ -44,6 +46,7 @@ def test_the_output_has_a_card_and_a_curve_and_no_checkpoints(unbroken):
     curves = ElementTree.parse(unbroken.output / "loss.svg").findall("{*}polyline")
     assert [len(curve.get("points").split()) for curve in curves] == [10, 11]
     assert not (unbroken.output / "checkpoints").exists()
+    assert str(unbroken.output.parent) not in (unbroken.output / "training.json").read_text()
 
 
 @pytest.mark.filterwarnings("ignore:fan_in_fan_out")
@@ -61,10 +64,18 @@ def test_an_adapter_learns_new_characters_and_leaves_the_old_ones(tiny, song_fol
     assert ours == pytest.approx(reference_scores(reference, ids), abs=1e-4)
 
 
+def test_an_adapter_trains_the_characters_that_the_bundled_model_never_saw():
+    base = Base(Recipe(lora_rank=4))
+    base.learn_to_spell(["她说春风吹了吗，啦啦啦"] * 3)
+    unlearned = set(base.trained_rows) - set(base.growth.seeds)
+    assert set(base.tokenizer.decode(unlearned)) == set("她吗啦")
+    assert "token_embedding.weight" in base.trained
+
+
 @pytest.mark.parametrize("family", ["gpt2", "llama"])
 def test_a_bare_config_learns_the_songs_habit(family, song_folder, tmp_path):
     shape = SHAPE if family == "llama" else {"n_embd": 48, "n_layer": 2, "n_head": 4}
-    settings = shape | {"model_type": family, "vocab_size": None}
+    settings = shape | {"model_type": family, "vocab_size": 50257}
     (tmp_path / "shape.json").write_text(json.dumps(settings))
     options = QUICK | {"steps": 60, "max_length": 64, "random_weights": True, "precision": None}
     result = train(song_folder, tmp_path / "out", model=tmp_path / "shape.json", **options)
@@ -154,6 +165,8 @@ def test_no_model_is_replaced_unasked_and_the_base_never(tiny, song_folder, unbr
         train(song_folder, output, model=tiny.folder, **QUICK)
     with pytest.raises(InputError, match="holds the base"):
         train(song_folder, output, model=output, overwrite=True, **QUICK)
+    with pytest.raises(InputError, match="holds songs"):
+        train(output / "notes.txt", output, model=tiny.folder, overwrite=True, **QUICK)
     assert train(output=output, resume=True) == unbroken._replace(output=output)
     assert_same_model(output, unbroken.output, tolerance=0)
 
