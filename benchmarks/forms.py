@@ -3,11 +3,11 @@
     python -m benchmarks.forms --model MODEL   how soon masks are ready, and speed against free text
     python -m benchmarks.forms [FOLDER]        the same for GPT-2, and variety on the bundled model
 
-With a folder, it also writes pairs of songs in random order for a blind comparison, and their key.
+With a folder, it also writes pairs of songs in random order for a blind comparison, and a key that
+names the side with candidates.
 """
 
 import argparse
-import json
 import random
 import statistics
 import time
@@ -16,6 +16,7 @@ from pathlib import Path
 
 import numpy as np
 
+from benchmarks.blind import save_blind_pairs
 from mpengine import Engine, Form, SamplingParams
 from mpengine.kernels.masks import unpack_mask
 from mpengine.lyrics.compiler import FormCompiler
@@ -46,6 +47,7 @@ def timed_forms() -> dict[str, Form]:
         "rhymes": rhymed,
         "rhymes, 2,000 bans, no repeats": rhymed.replace(ban_words=bans, max_line_repeats=0),
         "rhymes, 8 candidates": rhymed.replace(line_candidates=8),
+        "七律, 8 candidates": Form(tune="七律"),
     }
 
 
@@ -130,20 +132,6 @@ def count_character_pairs(songs: list[str]) -> int:
     return len({pair for song in songs for line in song.split() for pair in pairwise(line)})
 
 
-def save_blind_pairs(folder: Path, masked: list[str], chosen: list[str]) -> None:
-    """The key gives, for each pair, the side that was written with candidates."""
-    key = "".join(random.SystemRandom().choices("AB", k=BLIND_PAIRS))
-    rows = []
-    for number, side in enumerate(key):
-        songs = [chosen[number], masked[number]]
-        if side == "B":
-            songs.reverse()
-        first, second = ("/".join(song.split()) for song in songs)
-        rows.append(f"{number} A {first} B {second}\n")
-    (folder / "pairs.txt").write_text("".join(rows))
-    (folder / "key.json").write_text(json.dumps(key))
-
-
 def report_variety(folder: Path | None) -> None:
     with Engine() as engine:
         masked = write_songs(engine, candidates=1)
@@ -155,7 +143,8 @@ def report_variety(folder: Path | None) -> None:
         f"{after} with candidates ({after / before - 1:+.1%})"
     )
     if folder:
-        save_blind_pairs(folder, masked, chosen)
+        pairs = zip(chosen[:BLIND_PAIRS], masked, strict=False)
+        save_blind_pairs(folder, "candidates", pairs)
 
 
 def main() -> None:

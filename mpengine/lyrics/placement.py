@@ -1,6 +1,7 @@
 """Choosing where in a layout the words to include will stand."""
 
 from collections.abc import Iterator, Sequence
+from itertools import islice
 from random import Random
 
 from mpengine.lyrics.characters import BLANK
@@ -12,6 +13,7 @@ from mpengine.lyrics.tones import misfit_of
 _MOST_SPARE_TRIES = 2000
 _MOST_SLOTS_TRIED = 600_000
 _LINES_RANKED_TOGETHER = 32  # a longer form is ranked a part at a time
+_MOST_PLACES_SOUNDED = 240  # for one word: every place in the longest tune
 _MOST_STRETCH = 2  # characters by which a word may lengthen a free line without a flaw
 
 
@@ -37,7 +39,7 @@ class WordPlacer:
         if any(word in line.slots and word in line.text() for line in layout.lines):
             yield from self._place(layout, others)
             return
-        for index, line in self._ranked_lines(layout, word):
+        for index, line in _in_tune_first(layout, self._ranked_lines(layout, word)):
             if not self._tries_left:
                 return
             self._tries_left -= 1
@@ -50,7 +52,7 @@ class WordPlacer:
             self._random.shuffle(open_lines)
         for first in range(0, len(open_lines), _LINES_RANKED_TOGETHER):
             places = [
-                (_flaws(line, filled, offset, len(word)), self._random.random(), index, filled)
+                (_flaws(line, offset, len(word)), self._random.random(), index, filled)
                 for index, line in open_lines[first : first + _LINES_RANKED_TOGETHER]
                 for offset in range(len(line.slots) - len(word) + 1)
                 if (filled := line.with_word(word, offset))
@@ -59,12 +61,26 @@ class WordPlacer:
                 yield index, filled
 
 
-def _flaws(line: Line, filled: Line, offset: int, size: int) -> tuple[int, ...]:
+def _in_tune_first(
+    layout: Layout, places: Iterator[tuple[int, Line]]
+) -> Iterator[tuple[int, Line]]:
+    """The same places, but with those last at which the word breaks a tone."""
+    out_of_tune = []
+    for index, filled in islice(places, _MOST_PLACES_SOUNDED):
+        if broken := misfit_of(filled).faults - misfit_of(layout.lines[index]).faults:
+            out_of_tune.append((broken, index, filled))
+        else:
+            yield index, filled
+    for _, index, filled in sorted(out_of_tune, key=lambda place: place[0]):
+        yield index, filled
+    yield from places
+
+
+def _flaws(line: Line, offset: int, size: int) -> tuple[bool, ...]:
     """What is wrong with a word at this place, the worst first."""
     end = offset + size
-    broken_tones = misfit_of(filled).faults - misfit_of(line).faults
     fixes_rhyme = bool(line.letter) and end == len(line.slots)
     stretches_line = end > line.shortest + _MOST_STRETCH
     is_off_beat = offset % 2 == 1 and end < len(line.slots)  # verse moves in pairs of syllables
     crowds_line = len(line.slots) - line.slots.count(BLANK) > 1
-    return broken_tones, fixes_rhyme, stretches_line, is_off_beat, crowds_line
+    return fixes_rhyme, stretches_line, is_off_beat, crowds_line

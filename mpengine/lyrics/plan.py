@@ -67,6 +67,8 @@ class FormPlan:
         self.stand_ins = self._find_stand_ins(layout)
         self._most_tokens = max(self._count_most_tokens(each) for each, _ in self._variants)
         self.preview_tokens = sum(len(self.preview(layout, i)) for i in range(len(layout.lines)))
+        if any(line.letter or line.phrase.tones for line in layout.lines):
+            masks.traits.load(book_of(form, layout))
         if form.line_candidates > 1:
             load_tagger(layout)
 

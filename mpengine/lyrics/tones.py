@@ -39,7 +39,7 @@ class TonePaths:
     def __init__(self, rule: ToneRule, offers: tuple[Tones, ...], known: frozenset[int]) -> None:
         self.rule = rule
         self.offers = offers
-        self._known = known
+        self.known = known
         self._machine = machine = _machine(rule)
         reached = [frozenset([rule.start])]
         for offset, tones in enumerate(offers):
@@ -51,7 +51,7 @@ class TonePaths:
             self._viable[offset] = frozenset(
                 state
                 for state in reached[offset]
-                if self._onward(frozenset([state]), offset, offers[offset])
+                if self.onward(frozenset([state]), offset, offers[offset])
             )
 
     @property
@@ -62,14 +62,14 @@ class TonePaths:
     def after(self, states: States, offset: int, tone: Hashable) -> States:
         """Empty if no path goes on so. A settled character keeps its own offer."""
         offer = self.offers[offset]
-        return self._onward(states, offset, offer if offset in self._known else offer & {tone})
+        return self.onward(states, offset, offer if offset in self.known else offer & {tone})
 
     def usable(self, offset: int) -> Tones:
         """The tones that the slot has on some path."""
         states = self._viable[offset]
         return frozenset(tone for tone in self.offers[offset] if self.after(states, offset, tone))
 
-    def _onward(self, states: States, offset: int, tones: Tones) -> States:
+    def onward(self, states: States, offset: int, tones: Tones) -> States:
         return self._machine.after(states, offset, tones) & self._viable[offset + 1]
 
 
@@ -103,26 +103,30 @@ def find_paths(
     A fixed character always stands. It counts as its usual tone if the rule allows, or else as any
     of its readings, or else as whatever tone the rule wants there.
     """
-    known = frozenset(fixed)
-    chosen = dict.fromkeys(fixed, _machine(rule).every_tone)
+    usual = {offset: frozenset([rule.tones.get(char)]) for offset, char in fixed.items()}
+    readings = {offset: usual[offset] | rule.readings(char) for offset, char in fixed.items()}
+    widest = list(offers)
+    for offset, tones in readings.items():
+        widest[offset] = tones | _machine(rule).every_tone
 
-    def paths_with(changes: Mapping[int, Tones]) -> TonePaths:
-        merged = dict(enumerate(offers)) | chosen | dict(changes)
-        return _paths(rule, tuple(merged.values()), known)
+    paths, legal = _narrow(_paths(rule, tuple(widest), frozenset(fixed)), readings)
+    paths, sure = _narrow(paths, {offset: usual[offset] for offset in legal})
+    return paths, Misfit(len(fixed) - len(legal), len(legal) - len(sure))
 
-    def narrow(narrower: Mapping[int, Tones]) -> list[int]:
-        """Takes each narrower offer that leaves a path, and returns the offsets of those."""
-        all_fit = paths_with(narrower).start
-        taken = []
-        for offset, tones in narrower.items():
-            if all_fit or paths_with({offset: tones}).start:
-                chosen[offset] = tones
-                taken.append(offset)
-        return taken
 
-    legal = narrow({offset: rule.readings(char) for offset, char in fixed.items()})
-    sure = narrow({offset: frozenset([rule.tones.get(fixed[offset])]) for offset in legal})
-    return paths_with({}), Misfit(len(fixed) - len(legal), len(legal) - len(sure))
+def _narrow(paths: TonePaths, narrower: Mapping[int, Tones]) -> tuple[TonePaths, list[int]]:
+    """From left to right, takes each narrower offer that leaves a path, and notes its offset."""
+    if not narrower:
+        return paths, []
+    offers = list(paths.offers)
+    taken = []
+    states = paths.start
+    for offset in range(len(offers)):
+        if offset in narrower and paths.onward(states, offset, narrower[offset]):
+            offers[offset] = narrower[offset]
+            taken.append(offset)
+        states = paths.onward(states, offset, offers[offset])
+    return _paths(paths.rule, tuple(offers), paths.known), taken
 
 
 def misfit_of(line: Line) -> Misfit:

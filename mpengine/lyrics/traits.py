@@ -44,6 +44,12 @@ class WordTraits:
         self.inner_repeats = build_once(self._count_inner_repeats)
         self.common = cache(self._find_common)
 
+    def load(self, book: RhymeBook) -> None:
+        """Builds now what rhymes and tones would first need on the scheduler's thread."""
+        self._containing()
+        self.inner_repeats()
+        self.common(book)
+
     def labelled(self, label_of: Mapping[str, Hashable]) -> Labelling:
         """A mapping has no hash, so it is kept by its identity. There are a few for each book."""
         if id(label_of) not in self._labellings:
