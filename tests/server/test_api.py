@@ -160,8 +160,8 @@ def test_the_first_form_requests_may_all_come_at_once(tmp_path):
     form = {"line_lengths": [5, 5], "rhyme_scheme": "AA"}
     calls = [
         ("/v1/completions", {"prompt": "春", "seed": 1} | form),
-        ("/lyrics/marks", {"lines": ["床前明月光"]}),
-        ("/lyrics/line", {"lines": ["床前明月光"], "form": form, "index": 1}),
+        ("/lyrics/sheet", {"text": "床前明月光"}),
+        ("/lyrics/plan", {"text": "床前明月光", "form": {"tune": "五绝"}}),
     ] * 6
     with serving(tmp_path, "--model-parallel", 1) as server, ThreadPoolExecutor(len(calls)) as pool:
         answers = list(pool.map(lambda each: call(server, *each), calls))
