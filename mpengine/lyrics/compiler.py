@@ -107,6 +107,7 @@ class FormCompiler:
             raise InputError(
                 "the form fixes every character, so it cannot repeat under max_line_repeats"
             )
+        plan.load_tables(occasion.script)
         start = partial(LinesConstraint, plan, occasion)
         return CompiledForm(start, plan.most_tokens(prompt), plan.preview_tokens)
 

@@ -10,6 +10,7 @@ from mpengine.lyrics.freshness import Freshness
 from mpengine.lyrics.masks import Place
 from mpengine.lyrics.runs import Run, Stanza
 from mpengine.lyrics.tones import ToneProgress
+from mpengine.lyrics.traits import Diction
 
 
 class Cursor(NamedTuple):
@@ -63,12 +64,12 @@ class Cursor(NamedTuple):
         rhyme = run.rhymes.get(run.stop - 1)
         return rhyme is None or self.stanza.plan.masks.rhymes(written[-1], rhyme)
 
-    def han_tokens(self, begun: bytes, lead: int | None) -> TokenMask:
+    def han_tokens(self, begun: bytes, lead: int | None, diction: Diction) -> TokenMask:
         """`begun` holds the bytes of a character that is partly written."""
         masks = self.stanza.plan.masks
         place = self._place(begun)
         # Under a rhyme or a tone, a rare character would be there only because it fits.
-        common_in = self.stanza.sample.rhymes.book if place.rhymes or place.tones else None
+        common_in = diction if place.rhymes or place.tones else None
         if self.freshness is None:
             return masks.at(place, lead, common_in)
         fresh = self.freshness.words(place.slots, self._character_to_double())
@@ -98,6 +99,7 @@ class Cursor(NamedTuple):
             begun=begun,
             partial_ban=avoidance.partial_ban,
             ruled_out=tuple(words for words in ruled_out if words),
+            only_safe=run.only_safe,
             may_straddle=not (completions or avoidance.copying or self.tones or self.freshness),
         )
 

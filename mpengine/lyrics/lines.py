@@ -53,6 +53,7 @@ class LinesConstraint:
         self._vocabulary = plan.masks.vocabulary
         self._sample = plan.for_sample(seed)
         self._layout = self._sample.layout
+        self._diction = plan.diction(occasion.script)
         self.lines_written = 0
         self.is_finished = False
 
@@ -106,7 +107,7 @@ class LinesConstraint:
         mask = self._no_tokens
         separator = self._separator
         if () in separator:
-            mask = self._cursor.han_tokens(self._begun, lead=None)
+            mask = self._cursor.han_tokens(self._begun, None, self._diction)
             if self._may_end_early():
                 separator = self._separator_after_run()
 
@@ -125,7 +126,7 @@ class LinesConstraint:
         following, _ = self.after(lead, b"")
         if following.is_finished or () not in following._separator or following._queued_tokens():
             return self._no_tokens
-        return following._cursor.han_tokens(b"", lead)
+        return following._cursor.han_tokens(b"", lead, self._diction)
 
     def _may_end_early(self) -> bool:
         return not (self._begun or self._run_has_ended) and self._cursor.may_end_early()

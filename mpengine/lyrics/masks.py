@@ -14,7 +14,7 @@ from mpengine.lyrics.layout import fits
 from mpengine.lyrics.pattern import ToneRule
 from mpengine.lyrics.rhyme import RhymeBook
 from mpengine.lyrics.tones import States, ToneProgress, Tones
-from mpengine.lyrics.traits import WordTraits
+from mpengine.lyrics.traits import Diction, WordTraits
 from mpengine.lyrics.vocabulary import HanVocabulary, Straddler
 
 MOST_MASKS_KEPT = 256  # by each cache: 5 MB at Qwen's vocabulary
@@ -65,6 +65,7 @@ class Place(NamedTuple):
     begun: bytes  # of a character that is partly written
     partial_ban: bytes  # the start of a banned word, which the text ends with
     ruled_out: tuple[frozenset[str], ...]  # words that lead to a ban, a copy or a spent line
+    only_safe: bool  # a character that no banned word has
     may_straddle: bool  # nothing but bans restricts the characters after the first
 
 
@@ -98,14 +99,14 @@ class HanMasks:
         self._rhyming = lru_cache(_MOST_WORD_SETS_KEPT)(self._find_rhyming)
         self._in_tune = lru_cache(_MOST_WORD_SETS_KEPT)(self._find_in_tune)
 
-    def _mask_at(self, place: Place, lead: int | None, common_in: RhymeBook | None) -> TokenMask:
+    def _mask_at(self, place: Place, lead: int | None, diction: Diction | None) -> TokenMask:
         """With a `lead`, the mask holds the tokens that spell it and then a word."""
-        return self.preferring(place, lead, common_in, None)
+        return self.preferring(place, lead, diction, None)
 
     def preferring(
-        self, place: Place, lead: int | None, common_in: RhymeBook | None, fresh: Flags | None
+        self, place: Place, lead: int | None, diction: Diction | None, fresh: Flags | None
     ) -> TokenMask:
-        """The mask, narrowed to the words that are common in a book and then to the fresh ones.
+        """The mask, narrowed to the words that are common and then to the fresh ones.
 
         A preference that would leave no token is passed over.
         """
@@ -116,7 +117,7 @@ class HanMasks:
             return with_tokens(self.no_tokens, tokens)
 
         words = self._words_at(place)
-        for preferred in (self.traits.common(common_in) if common_in else None, fresh):
+        for preferred in (self.traits.common(diction) if diction else None, fresh):
             if preferred is not None:
                 narrowed = words & preferred
                 if slot != BLANK:
@@ -140,7 +141,9 @@ class HanMasks:
 
     def _find_words_at(self, place: Place) -> Flags:
         vocabulary = self.vocabulary
-        words = vocabulary.fitting(place.slots) & self._unbanned
+        words = vocabulary.fitting(place.slots) & (
+            self._safe if place.only_safe else self._unbanned
+        )
         for offset, rhyme in place.rhymes:
             if offset < vocabulary.longest_word:
                 words &= (vocabulary.lengths <= offset) | self._rhyming(rhyme, offset)
@@ -234,7 +237,7 @@ class HanMasks:
         if rule and tones is not None:
             counted &= self.traits.labelled(rule.tones).having(tones)
         if only_common:
-            counted &= self.traits.common(book)
+            counted &= self.traits.common(Diction(book))
         classes, ids = self.traits.labelled(book.usual_classes)
         return dict(zip(classes, np.bincount(ids[0][counted]).tolist(), strict=False))
 

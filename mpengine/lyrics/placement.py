@@ -64,11 +64,14 @@ class WordPlacer:
 def _in_tune_first(
     layout: Layout, places: Iterator[tuple[int, Line]]
 ) -> Iterator[tuple[int, Line]]:
-    """The same places, but with those last at which the word breaks a tone."""
+    """The same places, but with those last at which the word breaks a tone, or may."""
     out_of_tune = []
     for index, filled in islice(places, _MOST_PLACES_SOUNDED):
-        if broken := misfit_of(filled).faults - misfit_of(layout.lines[index]).faults:
-            out_of_tune.append((broken, index, filled))
+        before = misfit_of(layout.lines[index])
+        after = misfit_of(filled)
+        if after != before:
+            added = (after.faults - before.faults, after.doubts - before.doubts)
+            out_of_tune.append((added, index, filled))
         else:
             yield index, filled
     for _, index, filled in sorted(out_of_tune, key=lambda place: place[0]):

@@ -11,10 +11,12 @@ from mpengine.lyrics.layout import ECHO, Layout, fixed_stretches
 from mpengine.lyrics.masks import HanMasks
 from mpengine.lyrics.placement import WordPlacer
 from mpengine.lyrics.rhyme_plan import RhymePlan
+from mpengine.lyrics.script import Script
 from mpengine.lyrics.separators import Alternatives, Separators, Tokens, followed_by
 from mpengine.lyrics.songs.sections import SONG_NAME
 from mpengine.lyrics.stand_ins import nearest_characters
 from mpengine.lyrics.tone_plan import TonePlan
+from mpengine.lyrics.traits import Diction
 from mpengine.lyrics.variants import book_of, layouts_of, suitability
 from mpengine.lyrics.vocabulary import MOST_CHARACTER_TOKENS
 from mpengine.options import Form
@@ -67,10 +69,17 @@ class FormPlan:
         self.stand_ins = self._find_stand_ins(layout)
         self._most_tokens = max(self._count_most_tokens(each) for each, _ in self._variants)
         self.preview_tokens = sum(len(self.preview(layout, i)) for i in range(len(layout.lines)))
-        if any(line.letter or line.phrase.tones for line in layout.lines):
-            masks.traits.load(book_of(form, layout))
+        self._book = book_of(form, layout)
+        self._has_rhymes_or_tones = any(line.letter or line.phrase.tones for line in layout.lines)
         if form.line_candidates > 1:
             load_tagger(layout)
+
+    def diction(self, script: Script | None) -> Diction:
+        return Diction(self._book, is_traditional=script == "traditional")
+
+    def load_tables(self, script: Script | None) -> None:
+        if self._has_rhymes_or_tones:
+            self.masks.traits.load(self.diction(script))
 
     def for_sample(self, seed: int) -> SamplePlan:
         layout, default = Random(seed).choice(self._variants)

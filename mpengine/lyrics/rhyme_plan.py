@@ -57,7 +57,7 @@ class RhymePlan:
                 self._open.append(group)
                 if not self._is_possible(self.settled):
                     if are_required:
-                        raise _too_few("this form")
+                        raise _too_few("this form" if group.is_main else "a double rhyme here")
                     self._open.pop()
         self.group_at: dict[Position, RhymeGroup] = {
             position: group for group in (*self.settled, *self._open) for position in group.blanks

@@ -1,7 +1,7 @@
 """Planning a line one run at a time. A run is a stretch of slots that no token crosses out of.
 
 Most lines are one run. A run also ends at a quote or a bracket, at a character that the model only
-knows a stand-in for, and after a blank on which later slots of the line depend.
+knows a stand-in for, and at a blank on which later slots depend.
 """
 
 from collections.abc import Mapping
@@ -22,6 +22,7 @@ class Run(NamedTuple):
     stop: int  # the offset at which the run ends
     rhymes: Mapping[int, Rhyme]  # by offset in the line
     tones: ToneProgress | None  # at the run's start
+    only_safe: bool  # its one blank comes back among other characters, which no ban can foresee
     text_after: str  # what is sure to follow the run, up to a blank or a line break
     sung_after: str  # the slots that are sure to follow it, up to a blank
 
@@ -74,8 +75,17 @@ class Stanza(NamedTuple):
             tones = self._tone_progress(line, rhymes)
         if tones and not tones.states:
             tones = None
-        stop = self._find_stop(line, groups)
-        return Run(line, stop, rhymes, tones, *self._known_after(line, stop))
+        reused = self._reused_offsets()
+        stop = self._find_stop(line, groups, reused)
+        only_safe = len(self.written) in reused
+        return Run(line, stop, rhymes, tones, only_safe, *self._known_after(line, stop))
+
+    def _reused_offsets(self) -> set[int]:
+        """Under bans, the line's blanks that verse repeats. A song only repeats whole lines."""
+        layout = self.sample.layout
+        if not (layout.is_classical and self.plan.masks.bans):
+            return set()
+        return {offset for index, offset in layout.sources.values() if index == len(self.lines)}
 
     def _known_line(self, index: int) -> Line:
         layout = self.sample.layout
@@ -116,8 +126,9 @@ class Stanza(NamedTuple):
         paths, _ = find_paths(rule, offers, line.fixed_characters())
         return ToneProgress(paths, 0, paths.start).after(self.written)
 
-    def _find_stop(self, line: Line, groups: Mapping[int, RhymeGroup]) -> int:
+    def _find_stop(self, line: Line, groups: Mapping[int, RhymeGroup], reused: set[int]) -> int:
         stops = {len(line.slots), *(offset for offset, _ in line.marks)}
+        stops |= reused | {offset + 1 for offset in reused}
         for offset, slot in enumerate(line.slots):
             if slot == ECHO:
                 source = self.sample.layout.sources[Position(len(self.lines), offset)]

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from mpengine.kernels.interface import Flags
 from mpengine.lyrics.cache import build_once
 from mpengine.lyrics.rhyme import RhymeBook
-from mpengine.lyrics.script import simplified_forms, variants
+from mpengine.lyrics.script import simplified_forms, to_traditional, variants
 from mpengine.lyrics.vocabulary import HanVocabulary, Indices
 
 # Of a book's ranking. The rest make up under 1% of the characters of 宋词.
@@ -19,6 +19,13 @@ _COMMON_CHARACTERS = 4000
 _NO_WORDS: Indices = np.empty(0, np.intp)
 
 Counts = NDArray[np.uint8]  # one for each word
+
+
+class Diction(NamedTuple):
+    """What decides which characters are fit to write."""
+
+    book: RhymeBook  # which ranks them, and reads them
+    is_traditional: bool = False  # the output is converted to that script
 
 
 class Labelling(NamedTuple):
@@ -44,11 +51,11 @@ class WordTraits:
         self.inner_repeats = build_once(self._count_inner_repeats)
         self.common = cache(self._find_common)
 
-    def load(self, book: RhymeBook) -> None:
+    def load(self, diction: Diction) -> None:
         """Builds now what rhymes and tones would first need on the scheduler's thread."""
         self._containing()
         self.inner_repeats()
-        self.common(book)
+        self.common(diction)
 
     def labelled(self, label_of: Mapping[str, Hashable]) -> Labelling:
         """A mapping has no hash, so it is kept by its identity. There are a few for each book."""
@@ -91,14 +98,17 @@ class WordTraits:
     def _count_inner_repeats(self) -> Counts:
         return np.array([len(word) - len(set(word)) for word in self._vocabulary.words], np.uint8)
 
-    def _find_common(self, book: RhymeBook) -> Flags:
+    def _find_common(self, diction: Diction) -> Flags:
         """The words with no rare character, nor one that a change of script would read anew."""
+        book, is_traditional = diction
         common = [0]  # which pads a short word
         for char in book.ranked_characters()[:_COMMON_CHARACTERS]:
-            readings = book.usual_readings(char)
+            readings = set(book.usual_readings(char))
+            others = variants(char).replace(char, "")
             common += (
-                ord(other)
-                for other in variants(char)
-                if other == char or set(book.usual_readings(other)) == set(readings)
+                ord(other) for other in others if set(book.usual_readings(other)) == readings
             )
+            shown = to_traditional(char) if is_traditional and others else char
+            if set(book.usual_readings(char)[:1]) <= set(book.readings(shown)):
+                common.append(ord(char))
         return np.logical_and.reduce(np.isin(self._vocabulary.code_points, common))

@@ -55,7 +55,7 @@ def crossed_options(rng, tune, vocabulary):
         options["ban_words"] = ["".join(rng.sample(HAN[12:40], 2)), *rng.sample("愁泪酒情", 2)]
     options["max_line_repeats"] = rng.choice([None, 0])
     options["avoid_copying"] = rng.choice([None, SONG])
-    options["script"] = rng.choice([None, "simplified"])
+    options["script"] = rng.choice([None, "simplified", "traditional"])
     return options
 
 
@@ -85,6 +85,13 @@ def test_a_character_may_be_doubled_in_a_poem_but_not_in_a_couplet(everyday):
         start = everyday.start(form.replace(line_candidates=1))
         assert bool(everyday.follow(start, everyday.tokenizer.encode("萧萧"))) == may_double
         assert not everyday.follow(start, everyday.tokenizer.encode("萧萧萧"))
+
+
+def test_a_repeat_in_verse_cannot_spell_a_banned_word(everyday):
+    form = Form(couplet="处处青山", line_candidates=1)
+    tokens = everyday.tokenizer.encode("年年")
+    assert everyday.follow(everyday.start(form), tokens)
+    assert not everyday.follow(everyday.start(form.replace(ban_words="年年")), tokens[:1])
 
 
 def test_a_song_may_use_a_character_again(everyday):
@@ -256,6 +263,18 @@ def test_a_ban_holds_in_both_scripts(vocabulary, shape, ban):
 def test_the_output_is_in_the_script_asked_for(everyday, options, written, shown):
     constraint = everyday.start(Form(**options))
     assert everyday.follow(constraint, everyday.tokenizer.encode(written))[1] == shown
+
+
+def test_a_rhyme_is_not_offered_if_its_traditional_form_would_not_rhyme(everyday):
+    form = Form(line_lengths=1, rhyme="纸", rhyme_book="平水韵")
+    tokens = everyday.tokenizer.encode("几")  # 几 is in 四纸, and 幾 in 五尾
+    assert everyday.follow(everyday.start(form), tokens)
+    assert not everyday.follow(everyday.start(form.replace(script="traditional")), tokens)
+
+
+def test_a_word_goes_where_its_usual_reading_fits_the_melody(everyday):
+    form = Form(tones="3333 3302 3333", include_words="明月")
+    assert {everyday.write(form, seed).split()[1][2:] for seed in range(5)} == {"明月"}
 
 
 def test_a_simplified_input_gets_a_simplified_output(byte_pairs):
