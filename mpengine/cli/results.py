@@ -6,10 +6,12 @@ from pathlib import Path
 
 from mpengine.cli.outputs import OutputFile, protect_inputs
 from mpengine.errors import InputError
-from mpengine.lyrics.songs import formats_of, render, require_format
+from mpengine.lyrics.songs import BLANK, formats_of, render, require_format
+from mpengine.lyrics.variants import lay_out
 from mpengine.options import Form, SamplingParams
 
 _FORMAT_OF_SUFFIX = {".lrc": "lrc", ".mid": "midi", ".midi": "midi", ".musicxml": "musicxml"}
+_STAND_IN = "啦"  # for a character that is yet to be written
 _ONE_SONG_A_FILE = ("lrc", "midi", "musicxml")
 _UNREADABLE_IN_A_ROW = ("midi", "musicxml")  # two songs in LRC can at least be cut apart
 
@@ -25,8 +27,12 @@ def format_of_output(path: str | None, form: Form | None) -> str:
 def refuse_unfit_format(params: SamplingParams, format: str) -> None:
     require_format(params.form, format)
     has_times = format != "text" and "lrc" in formats_of(params.form)
-    if has_times and (params.ignore_eos or params.max_new_tokens < 0):
+    if not params.form or not has_times:
+        return
+    if params.ignore_eos or params.max_new_tokens < 0:
         raise InputError(f"the format {format} has times for one song, so the form cannot repeat")
+    # Other options can ask for more lines than there are times.
+    render(lay_out(params.form).text().replace(BLANK, _STAND_IN), params.form, "lrc")
 
 
 class ResultWriter:
