@@ -1,6 +1,6 @@
 """How often tones go against a tune, with the constraint and without, and what a whole song costs.
 
-    python -m benchmarks.melodies [--model MODEL] [--melodies 20] [--first 100]
+    python -m benchmarks.melodies [--model MODEL] [--melodies 40] [--first 200]
 
 The melodies are Chinese folk songs from the Essen collection in music21's corpus. The words and
 their notes are read back from our MIDI by mido. Cantonese readings are pycantonese's, and
@@ -145,8 +145,8 @@ def song_rows(engine: Engine, candidates: int) -> Iterator[list[str]]:
 def main() -> None:
     parser = argparse.ArgumentParser(description=(__doc__ or "").partition("\n")[0])
     parser.add_argument("--model", help="hub name or folder (default: the bundled model)")
-    parser.add_argument("--melodies", type=int, default=20)
-    parser.add_argument("--first", type=int, default=100, help="those before 100 were tuned with")
+    parser.add_argument("--melodies", type=int, default=40)
+    parser.add_argument("--first", type=int, default=200, help="those before 200 were tuned with")
     parser.add_argument("--line-candidates", type=int, default=8)
     args = parser.parse_args()
 

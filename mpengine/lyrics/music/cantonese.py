@@ -60,12 +60,14 @@ def _span(tones: Iterable[str]) -> Heights:
 
 
 @build_once
-def _usual_heights() -> dict[str, Heights]:
-    """A character with several usual readings goes only where all of them fit."""
-    spans = {
-        char: _span(other_tones(char)) for char in jyutping.usual_spellings() if other_tones(char)
-    }
-    return {char: heights for char, heights in spans.items() if heights != ANY_HEIGHT}
+def _possible_heights() -> dict[str, Heights]:
+    """A character with several readings goes only where all of them fit."""
+    heights = {}
+    for char in jyutping.usual_spellings():
+        tones = list(map(jyutping.tone_of, jyutping.singable_spellings(char)))
+        if tones and _span(tones) != ANY_HEIGHT:
+            heights[char] = _span(tones)
+    return heights
 
 
 @dataclass(frozen=True)
@@ -76,7 +78,7 @@ class CantoneseRule:
 
     @property
     def tones(self) -> Mapping[str, Hashable]:
-        return _usual_heights()
+        return _possible_heights()
 
     @property
     def start(self) -> Hashable:

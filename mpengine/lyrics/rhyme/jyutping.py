@@ -13,6 +13,8 @@ _SYLLABLE = re.compile(r"(?:ng|gw|kw|[bpmfdtnlgkhwzcsj])?((?:[aeiouy][a-z]*)|m|n
 _CHARACTERS = range(0x3400, 0xA000)
 _LEAST_WORD_COUNT = 20  # in jieba's dictionary, which leaves about 60,000 words
 _LEAST_SHARE = 0.05  # of a character's use in words, for a reading to count as usual
+_COMMON_USE = 1000  # about fifty words. Of rarer characters, dictionaries differ on the usual tone
+_CHANGED_TONES = "12"
 
 
 @build_once
@@ -35,6 +37,19 @@ def all_spellings(char: str) -> list[str]:
     return list(dict.fromkeys(spellings))
 
 
+def singable_spellings(char: str) -> list[str]:
+    """Those that a singer might take: every one, but for a common character's changed tones.
+
+    Speech raises the tone of 人 or 年 in some words. Sung by itself, such a character keeps its own.
+    """
+    usual = usual_spellings().get(char, [])
+    listed = _listed_spellings(to_traditional(char))
+    if _uses_of(char).total() >= _COMMON_USE:
+        changed = {spelling[:-1] + tone for spelling in usual for tone in _CHANGED_TONES}
+        listed = [spelling for spelling in listed if spelling not in changed]
+    return usual + listed
+
+
 def final_of(spelling: str) -> str:
     return _SYLLABLE.sub(r"\1", spelling)
 
@@ -50,11 +65,10 @@ def usual_spellings() -> dict[str, list[str]]:
 
     One that no common word has may have any of its readings.
     """
-    uses = _uses_in_words()
     usual = {}
     for char in map(chr, _CHARACTERS):
         if listed := _listed_spellings(char):
-            counts = uses.get(char) or uses.get(simplified_forms().get(char, ""), Counter())
+            counts = _uses_of(char)
             least = _LEAST_SHARE * counts.total()
             common = [spelling for spelling, count in counts.most_common() if count >= least]
             alone = spell(char) if common else listed
@@ -62,6 +76,12 @@ def usual_spellings() -> dict[str, list[str]]:
     return usual
 
 
+def _uses_of(char: str) -> Counter[str]:
+    uses = _uses_in_words()
+    return uses.get(char) or uses.get(simplified_forms().get(char, "")) or Counter()
+
+
+@build_once
 def _uses_in_words() -> dict[str, Counter[str]]:
     """For the characters of both scripts. The root of a word's count keeps any one from ruling."""
     from mpengine.text.words import word_counts
