@@ -40,7 +40,7 @@ def all_spellings(char: str) -> list[str]:
 def singable_spellings(char: str) -> list[str]:
     """Those that a singer might take: every one, but for a common character's changed tones.
 
-    Speech raises the tone of 人 or 年 in some words. Sung by itself, such a character keeps its own.
+    Speech raises the tone of 人 or 年 in some words. By itself, such a character keeps its own.
     """
     usual = usual_spellings().get(char, [])
     listed = _listed_spellings(to_traditional(char))

@@ -11,7 +11,7 @@ from mpengine.lyrics.songs import fit_words, song_patterns
 from tests.lyrics.music.scores import keys, midi, musicxml, random_tune
 
 # Characters with one reading, and the height of each.
-CANTONESE = {"時": 0, "事": 1, "四": 2, "市": 2, "詩": 3, "史": 3, "一": 3, "百": 2, "月": 1}
+CANTONESE = {"時": 0, "事": 1, "四": 2, "我": 2, "詩": 3, "史": 3, "一": 3, "八": 2, "月": 1}
 
 
 def phrases_of(tune=None, **options):
@@ -52,7 +52,7 @@ def test_cantonese_heights_agree_with_an_independent_dictionary():
         assert lowest <= height_of[spelling[-1]] <= highest, char
 
 
-def test_a_character_with_two_usual_readings_goes_only_where_both_fit():
+def test_a_character_with_two_readings_goes_only_where_both_fit():
     [rising] = phrases_of("C G", language="cantonese")
     [level] = phrases_of("C C", language="cantonese")
     assert not allows(rising, "事长")  # coeng4 or zoeng2
@@ -133,8 +133,8 @@ def test_a_candidate_pays_for_a_word_across_a_long_note():
 def test_a_0243_pattern_fixes_each_height():
     first, second = phrases_of(tones="０２４３，3x9")
     assert (first.length, first.separator, second.length) == (4, "\n", 3)
-    assert allows(first, "時事市詩")
-    assert not allows(first, "時事詩市")
+    assert allows(first, "時事我詩")
+    assert not allows(first, "時事詩我")
     assert allows(second, "史长詩")
     [(_, clash)] = clashes("時事詩詩", tones="0243")
     assert clash == (2, "詩 is a 3, not a 4", False)
