@@ -16,7 +16,7 @@ from mpengine.lyrics.music.voice import track_labels
 from mpengine.lyrics.pattern import PhrasePattern
 from mpengine.lyrics.songs.reading import read_song
 from mpengine.lyrics.songs.sections import Section, Slot
-from mpengine.lyrics.songs.syllables import syllables_of
+from mpengine.lyrics.songs.syllables import UNWRITTEN, syllables_of
 from mpengine.options import MOST_FORM_LINES, MOST_LINE_CHARACTERS, Form
 
 _SUNG_TONES = re.compile(r"[\W_xX]*\d[\W\d_xX]*")
@@ -130,7 +130,7 @@ def _phrase(places: tuple[Place, ...], language: Language) -> PhrasePattern:
 def fit_words(text: str, form: Form) -> list[FittedPhrase]:
     """Someone's own words on the form's melody or 0243 pattern, a phrase of the tune at a time."""
     language, phrases, _ = setting_of(form)
-    rows = [line.text for line in read_song(text).lines()]
+    rows = [line.text for line in read_song(text.replace(BLANK, UNWRITTEN)).lines()]
     fitted = []
     before = None
     for index, syllables in enumerate(lay_on(rows, list(map(len, phrases)))):

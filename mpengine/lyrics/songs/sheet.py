@@ -6,7 +6,6 @@ from statistics import median
 from typing import NamedTuple
 
 from mpengine.errors import InputError
-from mpengine.lyrics.characters import BLANK
 from mpengine.lyrics.music.phrasing import Melody
 from mpengine.lyrics.songs.reading import read_song
 from mpengine.lyrics.songs.setting import lay_on, melody_of
@@ -111,7 +110,7 @@ def _is_sung(row: str) -> bool:
 
 
 def _is_line_of_template(row: str) -> bool:
-    return BLANK in row or (_is_sung(row) and not is_heading_row(row))
+    return _is_sung(row) and not is_heading_row(row)
 
 
 def _filled_in(times: list[Times]) -> list[Times]:

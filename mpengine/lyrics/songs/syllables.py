@@ -8,7 +8,9 @@ import re
 import unicodedata
 from typing import NamedTuple
 
-from mpengine.lyrics.characters import HAN, KANA_AND_HANGUL, PHRASE_END
+from mpengine.lyrics.characters import BLANK, HAN, KANA_AND_HANGUL, PHRASE_END
+
+UNWRITTEN = "ゑ"  # a disused kana, which stands in for a blank and so counts as one syllable
 
 _LETTER = "A-Za-z\u00c0-\u00d6\u00d8-\u00f6\u00f8-\u024f\u0400-\u04ff"  # Latin and Cyrillic
 _SPACED_SCRIPT = f"{_LETTER}0-9'’\uac00-\ud7a3"  # beside these, a space is no pause
@@ -82,14 +84,17 @@ def split_phrases(line: str) -> list[Phrase]:
 
 
 def syllables_of(line: str) -> list[list[str]]:
-    """For each phrase, what stands under each of its notes. A longer word takes the first."""
+    """For each phrase, what stands under each of its notes.
+
+    A longer word stands under the first of its notes, and a blank leaves its note bare.
+    """
     return [
         [
-            "" if index else part[0]
+            "" if index or part[0] == UNWRITTEN else part[0]
             for part in _SUNG.finditer(phrase.text)
             for index in range(_syllables_in(part))
         ]
-        for phrase in split_phrases(line)
+        for phrase in split_phrases(line.replace(BLANK, UNWRITTEN))
     ]
 
 

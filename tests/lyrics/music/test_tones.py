@@ -122,6 +122,7 @@ def test_words_are_laid_on_the_notes_however_their_lines_are_broken():
     assert laid("[00:01.00]长亭外古道") == [("长亭外", 3), ("古道", 2)]
     assert laid("长亭，古道") == [("长亭", 3), ("古道", 2)]
     assert laid("长亭 外面\n古道") == [("长亭外面", 3), ("古道", 2)]
+    assert laid("春__，\n__，\n") == [("春__", 3), ("__", 2)]
     assert laid("baby来") == [("__来", 3), ("", 2)]
 
 

@@ -109,6 +109,8 @@ def test_a_text_may_fall_short_of_the_melody_but_never_loses_a_syllable():
     assert [lyric for *_, lyric in sung_in_midi(render("长亭\n古", form, "midi"))] == [
         "长", "亭", None, "古", None,
     ]  # fmt: skip
+    half_written = sung_in_midi(render("___\n_道", form, "midi"))
+    assert [lyric for *_, lyric in half_written] == [None, None, None, None, "道"]
     with pytest.raises(InputError, match="line 2 has 3 syllables, for 2 notes"):
         render("长亭外\n古道边", form, "musicxml")
     with pytest.raises(InputError, match="the text has 3 lines, and the melody 2"):
