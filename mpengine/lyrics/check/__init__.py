@@ -47,16 +47,9 @@ def _judged(text: str, form: Form) -> Sheet:
         elif not any(phrase.letter for phrase in metres[0].phrases):
             metres = (metres[0]._replace(phrases=with_scheme(metres[0].phrases, form)),)
         return best_variant(guesses, metres, form)
-    if (
-        form.line_lengths
-        or form.rhyme_scheme
-        or form.rhyme
-        or form.structure
-        or form.like
-        or form.template
-    ):
+    has_own_count = form.structure or form.like or form.template  # of lines
+    if has_own_count or form.line_lengths or form.rhyme_scheme or form.rhyme:
         guesses = list(bodies(text, is_verse=False))
-        has_own_count = form.structure or form.like or form.template
         return best_sheet(
             judge(body, free_metre(body, form), form, is_verse=False)
             for body in guesses

@@ -25,8 +25,10 @@ _EXAMPLES_OF_REGULATED = 5000  # which outnumber those of any tune
 _WORTH_OF_TITLE = 8.0
 
 _MOST_JUDGED = 10  # variants, of those whose breaks are nearest
-_LENGTH_TOLERANCE, _LEAST_LENGTH_TOLERANCE = 0.12, 2
-_OVERLAP_TOLERANCE = 0.35
+_LENGTH_TOLERANCE = 0.12  # of the poem's length, by which a variant's may differ
+_LEAST_LENGTH_TOLERANCE = 2  # characters
+_OVERLAP_TOLERANCE = 0.35  # the share of its breaks that a variant may miss beyond the nearest's
+_MOST_COST_A_BREAK = 0.25  # which leaving all marks out stays under
 # A poem with phrases of wrong lengths is in a tune only if this little else is wrong with it.
 _MOST_WRONG_PHRASES = 0.25
 _MOST_FAULTS_A_CHARACTER = 0.1
@@ -55,7 +57,14 @@ def best_sheet(sheets: Iterable[Sheet]) -> Sheet:
 
 
 def best_variant(guesses: Sequence[Body], metres: Sequence[Metre], form: Form) -> Sheet:
-    return best_sheet(judge(body, metre, form) for body in guesses for metre in metres)
+    return best_sheet(_fullest([judge(body, metre, form) for body in guesses for metre in metres]))
+
+
+def _fullest(sheets: Sequence[Sheet]) -> list[Sheet]:
+    """Rows that complete a form's exact shape are no heading, however many faults they have."""
+    exact = (sheet for sheet in sheets if sheet.body.lengths == sheet.metre.lengths)
+    least_rows = max((sheet.body.row_count for sheet in exact), default=0)
+    return [sheet for sheet in sheets if sheet.body.row_count >= least_rows]
 
 
 def _breaks(lengths: Sequence[int]) -> tuple[set[int], set[int]]:
@@ -102,14 +111,13 @@ def _is_titled(sheet: Sheet) -> bool:
 
 def _is_plausible(sheet: Sheet) -> bool:
     wrong = _wrong_phrases(sheet)
-    if _is_titled(sheet) or not (
-        wrong or sheet.fitting_cost > len(sheet.lines) / 4 + sheet.body.cost
-    ):
+    cost_of_breaks = sheet.fitting_cost - sheet.body.cost
+    has_the_shape = not wrong and cost_of_breaks <= _MOST_COST_A_BREAK * len(sheet.lines)
+    if has_the_shape or _is_titled(sheet):
         return True
-    other_faults = len(sheet.faults()) - wrong
-    return wrong <= _MOST_WRONG_PHRASES * len(
-        sheet.lines
-    ) and other_faults <= _MOST_FAULTS_A_CHARACTER * sum(sheet.metre.lengths)
+    most_wrong = _MOST_WRONG_PHRASES * len(sheet.lines)
+    most_other_faults = _MOST_FAULTS_A_CHARACTER * sum(sheet.metre.lengths)
+    return wrong <= most_wrong and len(sheet.faults()) - wrong <= most_other_faults
 
 
 def _as_couplet(body: Body, form: Form) -> Sheet | None:
@@ -136,7 +144,7 @@ def identify(guesses: Sequence[Body], form: Form) -> Sheet | None:
     """The poem in its likeliest tune, or None if it fits none."""
     guesses = [body for body in guesses if body.spans]
     sheets = [judge(body, metre, form) for body, metre in _candidates(guesses)]
-    sheets = list(filter(_is_plausible, sheets))
+    sheets = list(filter(_is_plausible, _fullest(sheets)))
     couplet = next(filter(None, (_as_couplet(body, form) for body in guesses)), None)
     if couplet and (LINE_LABEL.search(couplet.body.text) or _fits_better(couplet, sheets)):
         return couplet

@@ -21,6 +21,7 @@ _TITLE_SIGN = re.compile(r"[·・•‧〔【]|^\s*#|^\s*(?:作者|朝代|标题
 _SENTENCE_MARK = re.compile("[，。；？！,;?!]")
 _MOST_HEADING_ROWS = 4  # a title, a subtitle, an author and a preface
 _LONGEST_HEADING_ROW = 300
+_LONGEST_NAME = 4
 # What it costs to take a row for a heading, beside the costs of `alignment`.
 _COST_OF_BARE_ROW = 0.5
 _COST_OF_PREFACE = 2.5
@@ -114,6 +115,8 @@ def bodies(text: str, is_verse: bool) -> Iterator[Body]:
             yield Body(text, unsigned, title, len(kept) - 1, cost + _COST_OF_BARE_ROW, False)
         if not kept or BLANK in kept[0].text or len(kept[0].text) > _LONGEST_HEADING_ROW:
             return
+        if titles and len(kept) > 1 and _is_like_next(*kept[:2]):
+            return
         if _is_bare(kept[0]):
             cost += 0 if _TITLE_SIGN.search(kept[0].text) else _COST_OF_BARE_ROW
         elif titles:
@@ -121,6 +124,12 @@ def bodies(text: str, is_verse: bool) -> Iterator[Body]:
         else:
             return
         titles.append(kept[0].text.strip())
+
+
+def _is_like_next(row: _Row, following: _Row) -> bool:
+    """Then it is a line of the poem, unless it is short enough for a name."""
+    lengths = list(map(len, row.spans))
+    return sum(lengths) > _LONGEST_NAME and lengths == list(map(len, following.spans))
 
 
 def _is_bare(row: _Row) -> bool:

@@ -149,6 +149,16 @@ def test_a_title_an_author_and_a_preface_are_not_checked():
     assert report.title == " ".join(heading.split())
 
 
+@pytest.mark.parametrize("title", ["", "登高\n"])
+@pytest.mark.parametrize("marks", [("\n", "\n"), ("，", "。\n")])
+def test_faulty_first_lines_are_not_taken_for_a_heading(title, marks):
+    text = "雪雪雪雪雪雪雪，天天天天天天天。" * 2 + REGULATED["登高"][1][32:]
+    text = title + text.replace("，", marks[0]).replace("。", marks[1])
+    report = check(text)
+    assert (report.tune, report.passed) == ("七律", False)
+    assert faults(text, tune="七绝")
+
+
 def test_a_title_tells_tunes_of_one_shape_apart():
     text = REGULATED["蜀相"][1]
     assert check("瑞鹧鸪\n" + text).tune == "瑞鹧鸪"
