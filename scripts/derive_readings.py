@@ -60,16 +60,12 @@ OLD_SPELLINGS = """
     閙鬧 蝴胡 鳯鳳 嫦常 姮恆 磵澗 歳歲 逈迥 秖祇 毎每 輙輒 呌叫 幂冪 柂舵 葡蒲 臙胭 蕚萼 嘿默 渇渴
     濶闊 倐倏 徴徵 戯戲 逺遠 様樣 艶豔 廼乃 寜寧 穏穩 啣銜 巌巖 衞衛 她他 们門 搘支 槩概 斵斲 撒薩
 """
-# Readings that 词林正韵 or well-known poems add to those of 平水韵, as a class and its group.
+# Readings that 词林正韵 or the poems have and our copy of 平水韵 lacks, by class and group.
 ADDED_READINGS = {
-    "麌4": "否母某亩",
-    "遇4": "妇负富副",
-    "祃10": "罢",
-    "马10": "打",
-    "泰3": "外",
-    "个9": "做",
-    "灰3": "衰",
-}
+    "麌4": "否母某亩", "遇4": "妇负富副汚", "祃10": "罢", "马10": "打", "泰3": "外", "个9": "做",
+    "灰3": "衰", "虞4": "粗莆", "肴8": "茆", "蒸11": "镫譍", "微3": "蜚", "寒7": "判",
+    "纸3": "祇祗秪秖", "屋15": "阿",
+}  # fmt: skip
 
 USUAL_SHARE = 0.75  # poets' own licences make a character with one tone seem about 5% the other
 LEAST_USES = 5  # fewer say nothing about a character

@@ -65,7 +65,7 @@ def with_scheme(phrases: Sequence[Phrase], form: Form) -> tuple[Phrase, ...]:
 
 
 def judge_sung(text: str, form: Form) -> Sheet:
-    """Words on a melody or a 0243 pattern. They need rhyme only if the form gives a scheme."""
+    """Words on a melody or a 0243 pattern. They need rhyme only if the form asks for it."""
     fitted = fit_words(text, form)
     body = whole_body(text)
     spans = _spans_of([phrase.text for phrase in fitted], text)
@@ -73,8 +73,13 @@ def judge_sung(text: str, form: Form) -> Sheet:
         Line(span, index if phrase.notes else None)
         for index, (span, phrase) in enumerate(zip(spans, fitted, strict=True))
     ]
-    book = book_of_form(form, song_patterns(form)[0].rhyme_book)
-    phrases = _lines_of([phrase.notes for phrase in fitted if phrase.notes])
+    (pattern,) = song_patterns(form)
+    book = book_of_form(form, pattern.rhyme_book)
+    asks_for_rhyme = form.rhyme or form.rhyme_depth > 1
+    phrases = [
+        Phrase(FREE * each.length, "\n", each.letter if asks_for_rhyme else None)
+        for each in pattern.phrases
+    ]
     sheet = Sheet(body, Metre(with_scheme(phrases, form), book.name), book, lines)
     sheet.texts = [phrase.text for phrase in fitted]
     judge_lengths(sheet)

@@ -57,6 +57,12 @@ def test_words_are_checked_against_cantonese_tones():
     assert (fault.kind, fault.offset) == ("melody", 7)
 
 
+def test_sung_words_rhyme_where_they_would_be_written_to_and_only_on_request():
+    text = "春天\n风光\n山花\n高山"
+    assert not faults(text, tones="33,33,33,33")
+    assert faults(text, tones="33,33,33,33", rhyme="光") == [("rhyme", 3)]
+
+
 def test_a_report_is_plain_json_with_messages_in_both_languages():
     report = check(CI["浣溪沙"].replace("天气", "天晴")).to_json()
     assert json.loads(json.dumps(report)) == report

@@ -31,6 +31,7 @@ def test_an_entering_tone_is_oblique_though_mandarin_made_it_level(char):
 @pytest.mark.parametrize(
     ("chars", "name"),
     [("馀餘余", "六鱼"), ("啼", "八齐"), ("遍徧", "十七霰"), ("炉爐", "七虞"), ("沉", "十二侵"),
+     ("粗", "七虞"),
      ("雲云", "十二文"), ("疎疏", "六鱼"), ("髮發发", "六月")],
 )  # fmt: skip
 def test_every_way_to_write_a_character_has_its_class(chars, name):
