@@ -54,7 +54,3 @@ def book_of_form(form: Form, default: str | None = None) -> RhymeBook:
     if default is None and form.language == "cantonese":
         default = CantoneseBook.name
     return rhyme_book(form.rhyme_book or default)
-
-
-def class_of_ending(phrase: str) -> str | None:
-    return rhyme_book().class_of_ending(phrase)
