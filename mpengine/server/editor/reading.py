@@ -4,10 +4,11 @@ from functools import lru_cache
 
 from mpengine.lyrics.arrangement import UNRHYMED
 from mpengine.lyrics.check import check
-from mpengine.lyrics.songs import formats_of, melody_tracks, read_song
+from mpengine.lyrics.songs import formats_of, read_song
+from mpengine.lyrics.songs.setting import melody_of
 from mpengine.server.bodies import Fields
 from mpengine.server.editor.alignment import Draft, align, rows_of
-from mpengine.server.editor.settings import MOST_FORMS_KEPT, Settings
+from mpengine.server.editor.settings import MOST_FORMS_KEPT, Settings, tracks_of
 from mpengine.server.editor.sheet import Sheet
 from mpengine.server.editor.verdicts import text_to_check
 
@@ -47,7 +48,8 @@ def _summary(draft: Draft, sheet: Sheet, settings: Settings) -> Fields:
         "outline": outline.rstrip(" +") if lengths else "",  # such as 3+3 7 / 5 5
         "scheme": "" if settings.is_open else scheme,
         "passed_over": _passed_over(form.like) if form.like else [],
-        "tracks": melody_tracks(form) if form.melody else [],
+        "tracks": tracks_of(form.melody) if form.melody else [],
+        "track": melody_of(form).track if form.melody else None,  # the index of the one sung
         "formats": formats_of(form),
         "looks_like": _tune_that_fits(draft) if settings.is_open else None,
     }

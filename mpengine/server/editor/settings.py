@@ -6,8 +6,10 @@ from typing import Any, NamedTuple, TypeAlias
 
 from mpengine.errors import InputError
 from mpengine.lyrics.cache import build_once
+from mpengine.lyrics.music.files import read_score
 from mpengine.lyrics.music.voice import WhichTrack
 from mpengine.options import Form
+from mpengine.server.bodies import Fields
 from mpengine.server.editor.shape import Shape, shapes_of
 from mpengine.server.errors import HttpError
 
@@ -36,7 +38,7 @@ class _Refusal(NamedTuple):
     message: str
     code: str | None
     setting: str | None
-    tracks: list[str] | None = None  # to choose the voice from
+    tracks: list[Fields] | None = None  # to choose the voice from
 
 
 class SettingError(HttpError):
@@ -47,6 +49,10 @@ class SettingError(HttpError):
     @property
     def body(self) -> dict[str, Any]:
         return {"error": super().body["error"] | {"tracks": self._tracks}}
+
+
+def tracks_of(melody: str) -> list[Fields]:
+    return [{"name": track.name, "notes": len(track.notes)} for track in read_score(melody).tracks]
 
 
 def read_settings(given: Mapping[str, str]) -> Settings:
@@ -62,7 +68,7 @@ def _read(items: _Items) -> Settings | _Refusal:
         form = Form(**given)
         return Settings(given, form, shapes_of(form))
     except WhichTrack as error:
-        return _Refusal(str(error), None, "melody_track", list(error.tracks))
+        return _Refusal(str(error), None, "melody_track", tracks_of(given["melody"]))
     except InputError as error:
         return _first_refusal(given) or _Refusal(str(error), None, None)
 

@@ -4,9 +4,11 @@ from dataclasses import replace
 from itertools import accumulate
 from typing import NamedTuple
 
+from mpengine.lyrics.characters import BLANK
 from mpengine.lyrics.check import Finding, check
 from mpengine.lyrics.check.report import MarkedPlace
 from mpengine.server.editor.alignment import Draft
+from mpengine.server.editor.shape import Place
 
 _END_OF_PHRASE = "，\n"  # a row without a mark could be taken for a title
 
@@ -24,6 +26,10 @@ def text_to_check(draft: Draft) -> str:
     return "".join("".join(slots) + _END_OF_PHRASE for slots in phrases)
 
 
+def _unjudged(place: Place) -> Verdict:
+    return Verdict([MarkedPlace(BLANK, 0, ())] * place.length, [], place.letter, None)
+
+
 def judge(draft: Draft) -> tuple[list[Verdict], str]:
     """A verdict for each place, and the name of the tune's variant.
 
@@ -35,6 +41,9 @@ def judge(draft: Draft) -> tuple[list[Verdict], str]:
     report = check(text_to_check(draft), draft.form)
 
     characters = [character for phrase in report.phrases for character in phrase.places]
+    if len(characters) != sum(place.length for place in places):
+        # It took a phrase for a notice or the like, so nothing after that is where it belongs.
+        return list(map(_unjudged, places)), ""
     starts = [0, *accumulate(len(phrase.places) for phrase in report.phrases)]
     phrase_ending_at = dict(zip(starts[1:], report.phrases, strict=True))
     # The checker asks no rhymes of a melody, but the model writes them.

@@ -74,6 +74,13 @@ def test_an_unfinished_line_shifts_no_other_and_is_told_its_rhyme():
     assert reading["rows"][3]["wanted_rhyme"] == reading["rows"][1]["rhyme"] is not None
 
 
+def test_an_unfinished_line_is_judged_against_sung_tones():
+    reading = read("\n天空", tones="0243\n0033")
+    assert column(reading, "wanted_lengths") == [[4], [4]]
+    assert [mark["tone"] for mark in reading["rows"][1]["marks"]] == ["1", "1"]
+    assert problems(reading)[0] == []
+
+
 def test_a_broken_rhyme_is_marked_on_its_line():
     reading = read("床前明月光\n疑是地上霜\n低头思故人", line_lengths="5", rhyme_scheme="AAA")
     assert problems(reading) == [[], [], ["rhyme"]]

@@ -89,7 +89,7 @@ class Lyricist:
     def write(self, button="Write"):
         self.press(button)
         self.settled()
-        expect(self.notice).to_contain_text("Done")
+        expect(self.page.locator("#notice.problem, #field-error")).to_have_count(0)
         return self.lines
 
     def offered(self):

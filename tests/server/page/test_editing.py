@@ -103,11 +103,11 @@ def test_the_opening_words_are_the_start_of_the_song(user):
 
 
 def test_stop_keeps_whole_lines_only_and_frees_the_server(user, bundled_server):
-    user.set_form("7," * 300)
+    user.set_form("7," * 500)
     user.settled().press("Write")
     expect(user.editor).to_have_value(re.compile(r"\n.+\n."))
     user.press("Stop")
-    assert 2 <= len(user.settled().lines) < 300
+    assert 2 <= len(user.settled().lines) < 500
     check(user.text, [7] * len(user.lines))
     eventually(lambda: call(bundled_server, "/health")[1]["open_prompts"] == 0)
 
@@ -118,6 +118,15 @@ def test_a_rewrite_that_breaks_off_leaves_the_unreached_lines_as_they_were(user)
     user.press("Rewrite")
     expect(user.notice).to_contain_text("needs the server")
     assert user.lines == ["春江花月夜", *POEM.split("\n")[1:]]
+
+
+def test_a_click_on_a_line_that_is_still_to_come_goes_there(user):
+    user.set_form("5,5,5,5")
+    user.put("床前明月光")
+    box = user.rows.nth(3).bounding_box()
+    user.page.mouse.click(box["x"] + 100, box["y"] + box["height"] / 2)
+    user.type("低头")
+    expect(user.labels("length")).to_have_text(["5", "5", "5", "2/5"])
 
 
 def test_markup_stays_text_wherever_it_is_shown(user):

@@ -141,7 +141,7 @@ def test_the_keyboard_alone_does_everything_and_escape_gives_the_focus_back(user
 
     write = tab_to("Write").element_handle()
     user.keys("Enter")
-    expect(user.notice).to_contain_text("Done")
+    user.settled()
     assert write.evaluate("e => e === document.activeElement")
     written = user.lines
 

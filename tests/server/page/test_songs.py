@@ -6,6 +6,7 @@ import pytest
 from playwright.sync_api import expect
 
 from tests.server.page.lyricist import POEM
+from tests.support import eventually
 
 NO_FIELDS = dict.fromkeys(["opening", "line_lengths", "rhyme_scheme", "rhyme", "acrostic"], "")
 FILL_STORAGE = """() => {
@@ -59,8 +60,7 @@ def test_a_tab_that_missed_another_s_change_keeps_both_versions(visit):
     first.put("床前明月光")
     second = visit()
     second.put("白日依山尽")
-    eventually_stored = "() => JSON.stringify(localStorage).includes('白日')"
-    first.page.wait_for_function(eventually_stored)
+    eventually(lambda: "白日" in first.page.evaluate("JSON.stringify(localStorage)"))
     first.put("春眠不觉晓")
     expect(first.notice).to_contain_text("Both versions")
     assert first.songs() == ["春眠不觉晓", "白日依山尽"]

@@ -127,9 +127,15 @@ def test_a_pasted_song_lends_its_form_and_its_times(anywhere):
 
 
 def test_words_are_set_to_a_melody_and_exported_as_a_score(user):
-    user.choose_melody("tune.mid", midi_of("4/4 c4 d e g a2 r2 g4 e d2 c2 r2"))
+    tune = "4/4 c4 d e g a2 r2 g4 e d2 c2 r2"
+    user.choose_melody("duet.mid", midi_of("4/4 e4 f g a g1", tune))
+    expect(user.page.locator("#field-error")).to_contain_text("Choose the track")
+    user.field("Track of the voice").select_option("2")
+    expect(user.fact("track")).to_contain_text("9 notes")
     expect(user.fact("lengths")).to_have_text("5 4")
-    user.write()
+    user.put("春风")
+    user.write("Go on")
+    expect(user.page.locator(".character[data-tone]")).to_have_count(9)
     _, content = user.export("Score")
     sung = [each.text for each in ElementTree.fromstring(content).iterfind(".//lyric/text")]
     assert sung == list("".join(han_lines(user.text)))

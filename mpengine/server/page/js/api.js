@@ -1,5 +1,7 @@
 // Calls to the server.
 
+const OUT_OF_SERVICE = [502, 503, 504]; // it is stopping, or a proxy has lost it
+
 let authorization = {};
 
 /** `code` tells the kind, and `field` is the setting at fault, if one is. */
@@ -39,9 +41,9 @@ async function send(path, body, signal) {
     }),
   );
   if (response.ok) return response;
-  // A proxy that has lost the server answers in its own way.
-  const { error } = await overNetwork(response.json());
-  throw error && response.status < 500 ? new ServerError(error) : unreachable();
+  if (OUT_OF_SERVICE.includes(response.status)) throw unreachable();
+  const answer = await response.json().catch(() => null);
+  throw new ServerError(answer?.error ?? { message: `HTTP ${response.status}` });
 }
 
 export async function fetchJSON(path, body, signal) {

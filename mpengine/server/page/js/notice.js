@@ -34,8 +34,13 @@ function show(newContent, isError) {
   draw();
 }
 
-export function notify(name, ...values) {
-  show(() => [word(name, ...values)], false);
+/** News that stays until Escape or the next notice. */
+export function announce(name) {
+  show(() => [word(name)], false);
+}
+
+export function notify(name) {
+  announce(name);
   timer = setTimeout(clearNotice, SECONDS_SHOWN * 1000);
 }
 

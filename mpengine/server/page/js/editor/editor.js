@@ -49,7 +49,7 @@ export function toggleKept(rows) {
 }
 
 function edit(text, typedIn) {
-  if (preview === null) change({ text, kept: keptAfterEdit(song(), text) }, typedIn);
+  if (!isPreviewing()) change({ text, kept: keptAfterEdit(song(), text) }, typedIn);
 }
 
 /** Put text at the caret, in place of the selection or of a blank that the caret touches. */
@@ -61,9 +61,11 @@ export function insert(text) {
   focusText(start + text.length, start + text.length);
 }
 
+export const isPreviewing = () => preview !== null;
+
 export function showPreview(text) {
   preview = text;
-  area.readOnly = preview !== null;
+  area.readOnly = isPreviewing();
   show();
 }
 
@@ -80,7 +82,7 @@ function show() {
   if (isComposing(area)) return;
   const text = preview ?? song().text;
   if (area.value !== text) replaceText(text);
-  read(text);
+  read(song().text); // not the preview: reading it over and over would slow the model down
   emit("typing");
 }
 

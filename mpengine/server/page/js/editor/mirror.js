@@ -4,9 +4,9 @@
 import { byId } from "../dom.js";
 import { on } from "../events.js";
 import { change, song } from "../songs/current.js";
-import { rowOrigins } from "../songs/song.js";
+import { hanOf, rowOrigins } from "../songs/song.js";
 import { locale, word } from "../words/language.js";
-import { area, caretRow, focusEndOfRow, toggleKept } from "./editor.js";
+import { area, caretRow, focusEndOfRow, isPreviewing, toggleKept } from "./editor.js";
 import { drawRow } from "./rows.js";
 import { isStale, sheet } from "./sheet.js";
 
@@ -19,25 +19,36 @@ export const rowElement = (index) => mirror.children[Math.min(index, mirror.chil
 function carriedOver(row, oldText, text) {
   const old = [...oldText];
   const firstChanged = [...text, null].findIndex((character, column) => character !== old[column]);
-  return { ...row, marks: row.marks.filter((mark) => mark.column < firstChanged) };
+  return {
+    ...row,
+    heading: "",
+    marks: row.marks.filter((mark) => mark.column < firstChanged),
+    blanks: row.blanks.slice(Math.max(0, hanOf(text).length - hanOf(oldText).length)),
+  };
 }
+
+const readRows = () => (sheet.reading ? [...sheet.reading.rows, ...sheet.reading.rest] : []);
 
 /** Each row of the editor, with the reading of it and whether that is still to be renewed. */
 export function currentRows() {
   const texts = area.value.split("\n");
   const oldTexts = sheet.text.split("\n");
-  return rowOrigins(oldTexts, texts).map((origin, index) => {
+  const rows = readRows();
+  // The model moves no row, whereas the user may.
+  const origins = isPreviewing() ? [...texts.keys()] : rowOrigins(oldTexts, texts);
+  return origins.map((origin, index) => {
     const text = texts[index];
-    const row = sheet.reading?.rows[origin];
-    const isPending = !row || text !== oldTexts[origin];
-    return { text, row: row && isPending ? carriedOver(row, oldTexts[origin], text) : row, isPending };
+    const oldText = oldTexts[origin] ?? "";
+    const row = rows[origin];
+    if (row && text === oldText) return { text, row, isPending: false };
+    return { text, row: row && carriedOver(row, oldText, text), isPending: true };
   });
 }
 
 function draw() {
   const rows = currentRows();
-  const rest = (sheet.reading?.rest ?? []).map((row) => ({ text: "", row, isRest: true }));
-  const all = [...rows, ...rest];
+  const rest = readRows().slice(Math.max(rows.length, sheet.reading?.rows.length ?? 0));
+  const all = [...rows, ...rest.map((row) => ({ text: "", row, isRest: true }))];
   const current = caretRow();
   const kept = new Set(song().kept);
 
@@ -72,7 +83,7 @@ function draw() {
 function reachRow({ clientY }) {
   const rows = [...mirror.children];
   const index = rows.findIndex((row) => row.getBoundingClientRect().bottom > clientY);
-  if (!rows[index]?.matches(".rest.line") || area.readOnly || sheet.text !== area.value) return;
+  if (!rows[index]?.matches(".rest.line") || isPreviewing() || sheet.text !== area.value) return;
   const added = sheet.reading.rest.slice(0, index + 1 - sheet.reading.rows.length);
   change({ text: [song().text, ...added.map((row) => row.heading)].join("\n") });
   focusEndOfRow(index);

@@ -16,18 +16,20 @@ function abridged(items, separator, most) {
   return items.slice(0, most).join(separator) + (items.length > most ? "…" : "");
 }
 
-function facts({ name, lengths, outline, scheme, passed_over: passedOver, looks_like: looksLike }) {
+function facts(form) {
+  const { name, lengths, outline, scheme, tracks, track, looks_like: looksLike } = form;
   const characters = lengths.reduce((sum, length) => sum + length, 0);
   const useTune = () => {
     focusText();
     change({ kind: "tune", tune: looksLike, tones: "" });
   };
-  const examples = passedOver.map(({ kind, text }) => {
+  const examples = form.passed_over.map(({ kind, text }) => {
     const example = abridged([...text], "", MOST_EXAMPLE_CHARACTERS);
     return element("div", {}, word("passedOverAs", word(`unsung.${kind}`), example));
   });
   return Object.entries({
     name: name && [name],
+    track: tracks.length > 1 && [word("track", track + 1, tracks[track])],
     size: lengths.length && [word("size", lengths.length, characters)],
     lengths: outline && [abridged(outline.split(" "), " ", MOST_LINES_LISTED)],
     scheme: /[A-Z]/.test(scheme) && [abridged([...scheme], "", MOST_LINES_LISTED)],

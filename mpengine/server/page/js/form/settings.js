@@ -31,10 +31,8 @@ function showOptions() {
   const automatic = ["", word("automatic")];
   const structureLabel = (each) => (locale() === "en" ? each.name : each.chinese_name);
   const structures = choices.structures.map((each) => [each.name, structureLabel(each)]);
-  const tracks = (sheet.error?.tracks ?? sheet.reading?.form.tracks ?? []).map((label, index) => [
-    String(index + 1),
-    label,
-  ]);
+  const knownTracks = (sheet.error ?? sheet.reading?.form)?.tracks ?? [];
+  const tracks = knownTracks.map((track, index) => [`${index + 1}`, word("track", index + 1, track)]);
   setOptions("structure", [["", word("choose")], ...structures]);
   setOptions("rhyme_book", [automatic, ...choices.rhyme_books.map((name) => [name, name])]);
   setOptions("melody_track", [automatic, ...tracks]);

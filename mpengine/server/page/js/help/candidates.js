@@ -12,7 +12,7 @@ import { onKey } from "../typing.js";
 import { word } from "../words/language.js";
 import { finishedText, isFilled } from "./frame.js";
 import { closePopup, moveByArrows, openPopup, placePopup } from "./popup.js";
-import { planFor } from "./writing.js";
+import { isWriting, planFor } from "./writing.js";
 
 const DRAWN_AT_ONCE = 6;
 const HAVE_NUMBER_KEYS = 9;
@@ -98,7 +98,7 @@ export async function offerCandidates(action) {
   offer = thisOffer;
   await attempt(thisOffer, async () => {
     thisOffer.plan = await planFor(action, thisOffer.controller.signal, selection());
-    if (song() !== asked || byId("text").readOnly) return; // the user has gone on meanwhile
+    if (song() !== asked || isWriting()) return; // the user has gone on meanwhile
     foldSettings();
     list.replaceChildren();
     setText(byId("candidates-title"), word("candidatesFor", thisOffer.plan.number));

@@ -4,10 +4,10 @@
 // (null for a new row) and its parts. A part is text that stays, or the index of a Han character
 // in the model's output. So the user's own text never passes through the model.
 
-const HAN = /\p{Script=Han}/gu;
+import { hanOf } from "../songs/song.js";
 
 function filledRows(frame, output) {
-  const characters = output.match(HAN) ?? [];
+  const characters = hanOf(output);
   return frame.map(({ old, parts }) => {
     const texts = parts.map((part) => (typeof part === "number" ? characters[part] : part));
     const missing = texts.indexOf(undefined);

@@ -1,7 +1,6 @@
 // A panel that belongs to a row of the song: just below it, or on a phone, at the foot of the
 // screen with the row above. One is open at a time, and closing it gives the focus back.
 
-import { byId } from "../dom.js";
 import { focusText } from "../editor/editor.js";
 import { rowElement } from "../editor/mirror.js";
 import { on } from "../events.js";
@@ -69,7 +68,9 @@ export function startPopups() {
   for (const close of document.querySelectorAll(".popup .close")) {
     close.addEventListener("click", closePopup);
   }
-  byId("text").addEventListener("pointerdown", closePopup);
+  document.addEventListener("focusin", ({ target }) => {
+    if (!opened?.popup.contains(target)) closePopup();
+  });
   on("interrupt", closePopup);
   // What a popup offers is for the song as it was.
   on("song", () => opened?.song !== song() && closePopup());

@@ -3,7 +3,7 @@
 
 import { byId } from "../dom.js";
 import { emit } from "../events.js";
-import { notify } from "../notice.js";
+import { announce } from "../notice.js";
 import { isComposing } from "../typing.js";
 import { changed, stepped } from "./history.js";
 import * as store from "./store.js";
@@ -36,7 +36,7 @@ function save(newRecord) {
   store.retryUnsaved(newRecord.id);
   const saved = store.saveRecord(newRecord);
   show(saved);
-  if (saved.id !== newRecord.id) notify("savedAsCopy");
+  if (saved.id !== newRecord.id) announce("savedAsCopy");
 }
 
 /** Change parts of the song. `typedIn` names the field, if the user is typing in one. */

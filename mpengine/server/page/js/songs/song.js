@@ -51,6 +51,8 @@ export function nameOf(song) {
   return song.title.trim() || byForm || form.couplet || firstRow.trim();
 }
 
+export const hanOf = (text) => text.match(/\p{Script=Han}/gu) ?? [];
+
 /** For each new row, the index of the old row that it is or was edited from; -1 if none. */
 export function rowOrigins(oldRows, newRows) {
   const shared = Math.min(oldRows.length, newRows.length);
