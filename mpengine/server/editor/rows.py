@@ -12,6 +12,7 @@ from mpengine.lyrics.songs.syllables import split_phrases
 _STAND_IN = "口"
 _FULL_WIDTH_OFFSET = ord("０") - ord("0")
 _AS_ASCII = {code: code - _FULL_WIDTH_OFFSET for code in range(ord("！"), ord("～") + 1)}
+_AS_ASCII[ord("□")] = ord(BLANK)
 # What may stand before the sung words: tags in square brackets, and a singer's mark.
 _UNSUNG_OPENING = re.compile(rf"(?:\s*\[[^\]_]*\])*\s*(?:(?:{SINGER}):|\((?:{SINGER})\))?")
 _CHARACTER_OR_OTHER_TEXT = re.compile(f"[{HAN}]|[^{HAN}]+")
