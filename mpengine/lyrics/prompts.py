@@ -4,7 +4,6 @@ An instruction-tuned model gets a request instead, from `wording`.
 """
 
 import logging
-from collections.abc import Mapping
 from typing import TYPE_CHECKING
 
 from mpengine.lyrics.characters import han_only, is_han
@@ -51,7 +50,9 @@ class PromptEncoder:
         return prompt
 
     def _encode(self, text: Text, format: str | None) -> Prompt:
-        return encode_prompt(self._tokenizer, text, format, self._vocab_size, self._find_stand_ins)
+        return encode_prompt(
+            self._tokenizer, text, format, self._vocab_size, self._announce_stand_ins
+        )
 
     def _is_theme(self, text: str, layout: Layout) -> bool:
         """A few words before a tune or a song say what it is about.
@@ -71,6 +72,7 @@ class PromptEncoder:
 
     def _with_header(self, prompt: Prompt, header: str, theme: str) -> Prompt:
         ids, lacking = self._encode_line(header, prompt)
+        self._announce_stand_ins(self._tokenizer.encode_piece(theme).unknown)
         unknown = "".join(char for char in lacking if char in theme)
         report_unknown(unknown)
         return with_header(self._tokenizer, prompt, ids)._replace(unknown=prompt.unknown + unknown)
@@ -96,20 +98,22 @@ class PromptEncoder:
             ids.append(prompt.line_id)
         return ids, lacking
 
-    def _find_stand_ins(self, unknown: str) -> Mapping[int, str]:
+    def _find_stand_ins(self, unknown: str) -> dict[int, str]:
         stand_ins = {}
         for char in dict.fromkeys(han_only(unknown)):
             if nearest := next(filter(self._is_known, nearest_characters(char)), None):
-                stand_ins[char] = nearest
-        by_sound = [
-            f"{char} as {new}"
-            for char, new in stand_ins.items()
-            if new not in other_spellings(char)
-        ]
+                stand_ins[ord(char)] = nearest
+        return stand_ins
+
+    def _announce_stand_ins(self, unknown: str) -> dict[int, str]:
+        """Finds them, and warns of those that keep only a character's sound, not its sense."""
+        stand_ins = self._find_stand_ins(unknown)
+        pairs = ((chr(code), nearest) for code, nearest in stand_ins.items())
+        by_sound = [f"{old} as {new}" for old, new in pairs if new not in other_spellings(old)]
         if by_sound:
             listed = ", ".join(by_sound[:_MOST_STAND_INS_REPORTED])
             _log.warning("not in the model's vocabulary, so it reads %s", listed)
-        return {ord(char): new for char, new in stand_ins.items()}
+        return stand_ins
 
     def _is_known(self, char: str) -> bool:
         return not self._tokenizer.encode_piece(char).unknown

@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 from functools import lru_cache
-from itertools import groupby
 
 from mpengine.lyrics.arrangement import UNRHYMED, acrostic_characters
 from mpengine.lyrics.characters import BLANK
@@ -20,6 +19,7 @@ _MOST_LINES_REQUESTED = 16
 _MOST_WORD_CHARACTERS = 60
 _MOST_TEMPLATE_CHARACTERS = 300
 _ROWS_AROUND_BLANK = 2
+_ROWS_LEFT_OUT = "……"
 
 
 def describe_form(form: Form) -> str:
@@ -106,12 +106,15 @@ def _around_blanks(template: str) -> str:
         distances = range(-_ROWS_AROUND_BLANK, _ROWS_AROUND_BLANK + 1)
         blanks = [index for index, row in enumerate(rows) if BLANK in row]
         near = {index + distance for index in blanks for distance in distances}
-        kept = (row if index in near else None for index, row in enumerate(rows))
-        parts = groupby(kept, key=lambda row: row is None)
-        template = "\n".join(
-            "……" if is_far else "\n".join(filter(None, part)) for is_far, part in parts
-        )
-    start = max(template.find(BLANK) - _MOST_TEMPLATE_CHARACTERS // 2, 0)
+        shown: list[str] = []
+        for index, row in enumerate(rows):
+            if index in near:
+                shown.append(row)
+            elif shown[-1:] != [_ROWS_LEFT_OUT]:
+                shown.append(_ROWS_LEFT_OUT)
+        template = "\n".join(shown)
+    excess = len(template) - _MOST_TEMPLATE_CHARACTERS
+    start = max(min(template.find(BLANK) - _MOST_TEMPLATE_CHARACTERS // 2, excess), 0)
     return _abridged(template[start:], "", _MOST_TEMPLATE_CHARACTERS)
 
 

@@ -105,7 +105,9 @@ def test_a_song_lends_its_lengths_and_rhymes(engines):
     song = "[ti:静夜思]\r\n作词：李白\r\n[00:09.00]举头望明月　低头思故乡\r\n"
     song += "[00:01.50]床前看月光，疑是地上的霜。\r\n[副歌]"
     [result] = engines["characters"].generate(["春"], SamplingParams(form=Form(like=song)))
-    check(result.text, scheme="AAxA", template="_____ ______\n\n[副歌]\n_____ _____")
+    check(
+        result.text.replace("[副歌]", "#"), scheme="AAxA", template="_____ ______\n\n#\n_____ _____"
+    )
 
 
 def test_a_rewritten_line_rhymes_with_the_lines_kept(engines):

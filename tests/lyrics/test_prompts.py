@@ -66,6 +66,12 @@ def test_a_themes_unknown_characters_are_left_out_and_reported(tokenizer):
     assert prompt.unknown == "X"
 
 
+def test_in_the_lines_format_a_title_ends_as_a_line_does(word_pieces):
+    prompt = task_for(word_pieces.tokenizer, None, "秋夜<eod>", theme="故乡").prompt
+    assert prompt.ids[prompt.pinned - 1] == prompt.ids[-1] == prompt.line_id
+    assert word_pieces.tokenizer.decode(prompt.ids).replace(" ", "") == "故乡，秋夜，"
+
+
 def test_a_plain_prompt_gets_no_constraint(tokenizer):
     assert task_for(tokenizer, LAYOUT, "东风").start_constraint is None
     assert task_for(tokenizer, LAYOUT, "", theme="东风").start_constraint is None
