@@ -2,7 +2,8 @@ import pytest
 
 from tests.support import examples, run
 
-MANUAL = [f"docs/{page}.md" for page in ("usage", "batch", "forms", "python", "chat")]
+PAGES = ("usage", "batch", "forms", "tunes", "songs", "training", "python", "chat")
+MANUAL = [f"docs/{page}.md" for page in PAGES]
 
 
 @pytest.mark.parametrize("page", ["README.md", "README.zh.md", *MANUAL])

@@ -22,7 +22,8 @@ def script(tiny, name="none", ranks=2):
 def assert_all_end(started, shared_files):
     eventually(lambda: all(map(is_gone, started.family)), PROMISED_SECONDS)
     assert started.process.wait() != 0
-    assert set(os.listdir("/dev/shm")) <= shared_files
+    # Another test may be running beside this one, with files of its own for a while.
+    eventually(lambda: set(os.listdir("/dev/shm")) <= shared_files)
 
 
 @pytest.mark.parametrize(

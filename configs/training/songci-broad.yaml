@@ -5,7 +5,7 @@ random_weights: true
 data: build/songci/broad.jsonl
 held_out: build/songci/held-out.jsonl
 output: build/songci/broad
-steps: 2250
+steps: 1750
 batch_size: 128
 learning_rate: 0.004
 decay_share: 0
