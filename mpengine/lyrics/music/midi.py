@@ -76,13 +76,16 @@ def read_midi(data: bytes) -> Score:
     tempos = TempoMap(reader.tempos)
     # Karaoke files keep the words in a track of their own.
     loose_lyrics = [lyric for chunk in chunks if not chunk.notes for lyric in chunk.lyrics]
+    loose_times = {lyric.time for lyric in loose_lyrics}
     tracks = []
     for chunk in chunks:
+        lyrics = chunk.lyrics or loose_lyrics
+        lyric_times = {lyric.time for lyric in lyrics} if chunk.lyrics else loose_times
         for channel, played in sorted(chunk.notes.items()):
-            notes, chord_share = top_line(played, tempos)
+            notes, chord_share = top_line(played, tempos, lyric_times)
             name = f"channel {channel}" if len(chunk.notes) > 1 else chunk.name or ""
             if notes:
-                notes = _with_lyrics(notes, chunk.lyrics or loose_lyrics)
+                notes = _with_lyrics(notes, lyrics)
                 tracks.append(Track(name, tuple(notes), chord_share))
     end = max((track.notes[-1].end for track in tracks), default=0)
     return Score(tuple(tracks), tuple(reader.bars_until(end)), tempos)

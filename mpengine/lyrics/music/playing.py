@@ -12,7 +12,9 @@ _LEAST_ACCOMPANIED_SHARE = 0.2  # of a track's notes lie under others, if it has
 _LEFT_HAND_DEPTH = 9  # semitones below the middle of the tune
 
 
-def top_line(played: list[Note], tempos: TempoMap) -> tuple[list[Note], float]:
+def top_line(
+    played: list[Note], tempos: TempoMap, lyric_times: set[float]
+) -> tuple[list[Note], float]:
     """Notes that do not overlap, and the share of the others that sounded under them."""
 
     def seconds(start: float, end: float) -> float:
@@ -30,9 +32,12 @@ def top_line(played: list[Note], tempos: TempoMap) -> tuple[list[Note], float]:
         overlap = min(previous.end, note.end) - note.start
         sound_together = overlap > _MOST_LEGATO_SHARE * note.length
         start_together = seconds(previous.start, note.start) < _LEAST_SYLLABLE_SECONDS
+        both_have_words = (
+            previous.start < note.start and {previous.start, note.start} <= lyric_times
+        )
         if sound_together and note.pitch < previous.pitch:
             above.append(previous.pitch)
-        elif start_together:
+        elif start_together and not both_have_words:
             line[-1] = note
             if sound_together:
                 above.append(note.pitch)

@@ -130,6 +130,11 @@ def test_a_left_hand_and_a_grace_note_are_not_sung():
     assert lengths_of(melody) == [3, 2]
 
 
+def test_a_note_as_short_as_a_grace_note_is_sung_if_it_has_a_lyric():
+    words = [entry for start in (0, 0.875, 1) for entry in meta(start, "lyrics", text="啦")]
+    assert lengths_of(midi(keys([(0, 0.875, C), (0.875, 1, D), (1, 2, E)]) + words)) == [3]
+
+
 CHORDS = keys([(0, 4, C), (0, 4, E), (0, 4, G), (4, 8, D), (4, 8, A)], channel=1)
 BASS = keys([(beat, beat + 1, 36) for beat in range(8)], channel=2)
 DRUMS = keys([(beat, beat + 1, C) for beat in range(8)], channel=9)
