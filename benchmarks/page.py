@@ -52,7 +52,7 @@ def take_picture(path: Path) -> None:
         page.fill("#title", "浣溪沙 · 春雨")
         page.fill("#text", "小巷深深")
         page.click("#write")
-        page.locator("#notice:not(:empty)").wait_for()
+        page.locator("#editor[aria-busy=false] #text:read-write").wait_for()
         for row in (0, 1):
             page.locator(".margin").nth(row).click()
         page.press("#text", "Control+Home")

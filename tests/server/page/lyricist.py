@@ -16,6 +16,20 @@ IS_IN_SIGHT = """element => {
     const topmost = document.elementFromPoint((left + right) / 2, (top + bottom) / 2);
     return isOnScreen && (element.contains(topmost) || topmost.id === "text");
 }"""
+PASTE = """(field, text) => {
+    field.focus();
+    field.select();
+    document.execCommand("insertText", false, text);
+}"""
+# Playwright does not report Firefox's downloads from a link, so the link's file is read instead.
+FILE_OFFERED = """button => new Promise((resolve) => {
+    let file;
+    URL.createObjectURL = (blob) => { file = blob; return "blob:file"; };
+    HTMLAnchorElement.prototype.click = async function () {
+        resolve([this.download, [...new Uint8Array(await file.arrayBuffer())]]);
+    };
+    button.click();
+})"""
 
 
 class Lyricist:
@@ -74,8 +88,12 @@ class Lyricist:
         file = {"name": name, "mimeType": "application/octet-stream", "buffer": content}
         self.page.locator("#melody-file").set_input_files(file)
 
+    def paste(self, field, text):
+        """Over what it holds, in one edit."""
+        field.evaluate(PASTE, text)
+
     def put(self, text):
-        self.editor.fill(text)
+        self.paste(self.editor, text)
         self.settled()
 
     def type(self, text):
@@ -113,8 +131,12 @@ class Lyricist:
     def export(self, format):
         """The file's name and content."""
         self.press("Export")
+        choice = self.page.get_by_role("dialog").get_by_role("button", name=format).first
+        if self.page.context.browser.browser_type.name != "chromium":
+            name, content = choice.evaluate(FILE_OFFERED)
+            return name, bytes(content)
         with self.page.expect_download() as download:
-            self.page.get_by_role("dialog").get_by_role("button", name=format).first.click()
+            choice.click()
         return download.value.suggested_filename, Path(download.value.path()).read_bytes()
 
     def songs(self):

@@ -20,7 +20,7 @@ def test_undo_and_redo_cover_typing_settings_kept_lines_and_the_model(user):
     for step in [
         lambda: user.field("Line lengths").fill("5,5"),
         user.write,
-        lambda: user.put(f"床前明月光\n{user.lines[1]}"),
+        lambda: (user.select(0, 0, 5), user.type("床前明月光")),
         lambda: (user.select(0), user.press("Keep")),
         lambda: user.write("Rewrite"),
     ]:
@@ -103,7 +103,7 @@ def test_the_opening_words_are_the_start_of_the_song(user):
 
 
 def test_stop_keeps_whole_lines_only_and_frees_the_server(user, bundled_server):
-    user.set_form("7," * 500)
+    user.paste(user.field("Line lengths"), "7," * 500)
     user.settled().press("Write")
     expect(user.editor).to_have_value(re.compile(r"\n.+\n."))
     user.press("Stop")

@@ -88,7 +88,7 @@ function show() {
   const writeLabel = isWriting() ? "stop" : isEmpty ? "write" : "fill";
   setText(byId("write").querySelector("span"), word(writeLabel));
   byId("write").title = word(`hint.${writeLabel}`);
-  byId("write").querySelector("use").setAttribute("href", `icons.svg#${isWriting() ? "stop" : "brush"}`);
+  byId("write-icon").setAttribute("href", isWriting() ? "#icon-stop" : "#icon-brush");
   byId("write").classList.toggle("primary", !isFull);
   byId("rewrite").classList.toggle("primary", isFull);
   setText(byId("suggest").querySelector("span"), word(hasSelection() ? "suggestWords" : "suggest"));

@@ -16,16 +16,24 @@ function showLine() {
   const index = caretRow();
   const { row, isPending } = currentRows()[index];
   const status = byId("line-status");
-  if (isStale() || row?.kind !== "line") return setText(status, "");
+  if (isStale() || row?.kind !== "line") {
+    for (const part of status.children) setText(part, "");
+    return;
+  }
   if (isPending) return;
-  const parts = [
+  const facts = [
     word("lineNumber", row.number),
     word("lineLength", lengthLabel(row)),
     row.rhyme,
     song().kept.includes(index) && word("kept"),
-    ...row.problems.map(problemInWords),
   ];
-  setText(status, parts.filter(Boolean).join(" · "));
+  const problems = (verdict) =>
+    row.problems
+      .filter((problem) => problem.verdict === verdict)
+      .map((problem) => ` · ${problemInWords(problem)}`)
+      .join("");
+  const parts = [facts.filter(Boolean).join(" · "), problems("fault"), problems("doubt")];
+  parts.forEach((text, part) => setText(status.children[part], text));
 }
 
 function showSong() {

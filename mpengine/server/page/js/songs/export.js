@@ -9,6 +9,7 @@ import { song } from "./current.js";
 import { formOf, nameOf } from "./song.js";
 
 const SUFFIXES = { lrc: "lrc", musicxml: "musicxml", midi: "mid" }; // of what the server renders
+const SECONDS_TO_SAVE = 60; // a browser may read the file only after the click has returned
 const MOST_NAME_CHARACTERS = 40;
 
 const dialog = byId("export");
@@ -17,7 +18,7 @@ function download(file, suffix) {
   const name = [...(nameOf(song()) || word("untitled"))].slice(0, MOST_NAME_CHARACTERS).join("");
   const address = URL.createObjectURL(file);
   element("a", { href: address, download: `${name}.${suffix}` }).click();
-  URL.revokeObjectURL(address);
+  setTimeout(() => URL.revokeObjectURL(address), SECONDS_TO_SAVE * 1000);
   dialog.close();
 }
 
