@@ -114,6 +114,7 @@ def _random_qwen(name: str) -> Path:
 def run_tests() -> subprocess.CompletedProcess[str]:
     """The operators against torch's, and whole jobs against transformers."""
     tests = ["tests/kernels/operators", "tests/kernels/triton_steps.py"]
+    tests.append("tests/training/test_gradients.py")
     return subprocess.run(
         [sys.executable, "-m", "pytest", "-q", "--tb=short", *tests],
         env={"CUDA_VISIBLE_DEVICES": "0"} | os.environ | {"MPENGINE_TEST_KERNELS": "triton"},

@@ -25,6 +25,7 @@ FAMILIES = {
     "llama": {"num_key_value_heads": 3, "attention_bias": True, "mlp_bias": True},
     "qwen3": {"tie_word_embeddings": True},
 }
+DEVICE = "cuda" if torch.cuda.is_available() else "cpu"  # only benchmarks.gpu shows it a GPU
 LORA_RANK = 4
 FIRST_MOMENT_SHARE = 0.1  # of the first gradient, which is how the tests get to see it
 
@@ -72,7 +73,7 @@ def in_training(request):
     def load(config, weights, trained, **changes):
         with closing(Groups(world, TrainingRank(world.watchdog), group_size)) as groups:
             setup = TrainingSetup(
-                options=EngineOptions(device="cpu", threads=1),
+                options=EngineOptions(device=DEVICE, threads=1, distributed_backend="gloo"),
                 hosts=groups.everyone.call("describe"),
                 group_size=group_size,
                 config=config,

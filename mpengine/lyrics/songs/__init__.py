@@ -10,7 +10,7 @@ from mpengine.lyrics.songs.formats import FORMATS, formats_of, render, require_f
 from mpengine.lyrics.songs.patterns import song_patterns
 from mpengine.lyrics.songs.presets import STRUCTURES
 from mpengine.lyrics.songs.reading import read_song
-from mpengine.lyrics.songs.setting import describe_melody, fit_words, has_sung_tones, melody_tracks
+from mpengine.lyrics.songs.setting import describe_melody, fit_words, has_sung_tones
 from mpengine.lyrics.songs.song import Line, Song
 from mpengine.lyrics.songs.template import expand_template, is_heading_row
 
@@ -27,7 +27,6 @@ __all__ = [
     "han_only",
     "has_sung_tones",
     "is_heading_row",
-    "melody_tracks",
     "read_song",
     "render",
     "require_format",

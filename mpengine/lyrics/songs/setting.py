@@ -9,7 +9,6 @@ from mpengine.errors import InputError
 from mpengine.lyrics.characters import BLANK, is_han
 from mpengine.lyrics.music import cantonese
 from mpengine.lyrics.music.contour import Place, cut_apart, places_of
-from mpengine.lyrics.music.files import read_score
 from mpengine.lyrics.music.fit import LANGUAGES, Clash, Language, Misfit, find_clashes, speak
 from mpengine.lyrics.music.phrasing import Melody, read_melody
 from mpengine.lyrics.music.voice import track_labels
@@ -47,11 +46,6 @@ def has_sung_tones(form: Form) -> bool:
 
 def melody_of(form: Form) -> Melody:
     return read_melody(form.melody or "", form.melody_track)
-
-
-def melody_tracks(form: Form) -> list[str]:
-    """A label for each track that `melody_track` can name, by its number from 1."""
-    return track_labels(read_score(form.melody or "").tracks)
 
 
 def describe_melody(form: Form) -> str:

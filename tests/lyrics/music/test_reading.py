@@ -9,7 +9,7 @@ import pytest
 from mpengine import Form, InputError
 from mpengine.lyrics.music import files
 from mpengine.lyrics.music.voice import WhichTrack
-from mpengine.lyrics.songs import describe_melody, melody_tracks, song_patterns
+from mpengine.lyrics.songs import describe_melody, song_patterns
 from mpengine.lyrics.songs.setting import melody_of
 from tests.lyrics.music.scores import (
     compressed,
@@ -163,7 +163,7 @@ def test_the_user_is_asked_when_two_tracks_could_be_sung():
     labels = ["1: Flute (4 notes)", "2: unnamed (5 notes)"]
     with pytest.raises(WhichTrack, match="--melody-track to one of 1: Flute") as asked:
         lengths_of(melody)
-    assert asked.value.tracks == melody_tracks(Form(melody=melody)) == labels
+    assert asked.value.tracks == labels
     assert lengths_of(melody, melody_track=2) == [3, 2]
     assert describe_melody(Form(melody=melody, melody_track="flu")) == f"track {labels[0]}"
     with pytest.raises(InputError, match="'3' is not one track"):
