@@ -27,10 +27,11 @@ from mpengine.lyrics.verse import list_tunes
 ROUNDS = 7
 SONG_LINES = 40
 PAIRED_TUNES = "七绝 浣溪沙 五律 鹧鸪天 菩萨蛮 蝶恋花 西江月 临江仙 七律 如梦令".split()  # noqa: SIM905
+# None is among the themes that the bundled model's recipe labels.
 THEMES = """
-    大海 母亲 毕业 星空 秋雨 离别 长城 爱情 孤独 童年 朋友 新年 落叶 黄昏 旅行 读书 喝茶 雪夜
-    荷花 思念 青春 战争 丰收 钓鱼 失眠 燕子 沙漠 生日 老师 梦想 西湖 重逢 清明 竹林 灯火 时光
-    草原 瀑布 婚礼 黎明
+    新年 落叶 黄昏 读书 雪夜 荷花 青春 丰收 钓鱼 失眠 燕子 重逢 清明 竹林 灯火 时光 瀑布 黎明
+    彩虹 风筝 远方 兄弟 退休 端午 桂花 小河 登山 下棋 等待 告别 寂寞 希望 炊烟 蝴蝶 夕阳 古寺
+    火车 校园 黄河 暴雨
 """.split()  # noqa: SIM905
 _PHRASE = re.compile(f"[{HAN}]+")
 

@@ -39,6 +39,9 @@ class Constraint(Protocol):
     def after(self, token: int, piece: bytes) -> tuple[Self, bytes]:
         """The rule after an allowed token that spells `piece`, and the text that the token adds."""
 
+    def for_candidate(self, number: int) -> Self:
+        """The rule for one of several candidates for the next line. It may force more tokens."""
+
     def last_line_cost(self) -> float:
         """The nats to take off a candidate for the line that has just ended."""
 

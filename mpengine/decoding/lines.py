@@ -49,6 +49,7 @@ class _Candidate:
         self._number = number
         self.sequence = sequence
         self.text = text
+        text.constraint = _constraint_of(text).for_candidate(number)
         self.chunks: list[Chunk] = []
         self._lines_before = _constraint_of(text).lines_written
         self._at_line_end: Constraint | None = None

@@ -8,6 +8,9 @@ from mpengine.lyrics.verse import parallelism
 # In nats, as the model's log-probabilities are. Candidates mostly differ by two or three.
 _PARALLEL_LINE_BONUS = 6.0  # for parts of speech that match at every place
 _KEYWORD_BONUS = 4.0  # for the first line that uses a word of the theme
+# More, by the last line but one, if no line has used any. A likely word costs 8 to 15 where it is
+# suggested, so an early line takes it only where it fits well. An unheard-of word is never taken.
+_LATE_KEYWORD_BONUS = 18.0
 
 
 def cost_of_last_line(layout: Layout, lines: Sequence[str], keywords: Sequence[str]) -> float:
@@ -17,9 +20,12 @@ def cost_of_last_line(layout: Layout, lines: Sequence[str], keywords: Sequence[s
     cost = phrase.cost(text) if phrase.cost else 0.0
     if partner := _parallel_partner(layout, earlier):
         cost -= _PARALLEL_LINE_BONUS * parallelism(partner, text)
-    for keyword in keywords:
-        if keyword in text and not any(keyword in line for line in earlier):
-            cost -= _KEYWORD_BONUS
+    unused = [word for word in keywords if not any(word in line for line in earlier)]
+    new_keywords = sum(word in text for word in unused)
+    cost -= _KEYWORD_BONUS * new_keywords
+    if new_keywords and len(unused) == len(keywords):
+        lateness = min(len(earlier) / max(len(layout.lines) - 2, 1), 1)
+        cost -= _LATE_KEYWORD_BONUS * lateness
     return cost
 
 

@@ -115,6 +115,9 @@ class FreeTextConstraint(NamedTuple):
             return b""
         return release_converted(self.unconverted, self.script, is_last=True)[0]
 
+    def for_candidate(self, number: int) -> Self:
+        return self
+
     def last_line_cost(self) -> float:
         return 0.0
 

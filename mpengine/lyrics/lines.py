@@ -12,12 +12,13 @@ from mpengine.lyrics.costs import cost_of_last_line
 from mpengine.lyrics.cursor import Cursor
 from mpengine.lyrics.freshness import Freshness
 from mpengine.lyrics.layout import is_fixed
-from mpengine.lyrics.masks import only_token, with_tokens
+from mpengine.lyrics.masks import has_token, only_token, with_tokens
 from mpengine.lyrics.plan import FormPlan
 from mpengine.lyrics.repeats import LineHistory
 from mpengine.lyrics.runs import Stanza
 from mpengine.lyrics.script import Script
 from mpengine.lyrics.separators import NOTHING, Alternatives, Tokens, after_token, followed_by
+from mpengine.lyrics.suggestions import suggest
 from mpengine.text.prompt import Prompt
 
 _STANZA_BREAK = "\n\n"
@@ -62,6 +63,8 @@ class LinesConstraint:
         self._ended_lines: tuple[str, ...] = ()  # of the stanza in which a line last ended
         self._shown = 0  # characters of the line that have been put in the output
         self._output = ""  # not handed on yet: the opening comes with the first token
+        self._suggested: Tokens = ()  # what is left of a keyword that this candidate tries
+        self._suggested_from = 0  # its offset in the line
         self._mask: TokenMask | None = None  # once it has been asked for
         self._separator = plan.entry(occasion.prompt, self._layout)
         self._start_stanza(Avoidance(plan.masks, plan.copying, LineHistory(plan.most_repeats)))
@@ -73,7 +76,32 @@ class LinesConstraint:
     @property
     def forced_token(self) -> int | None:
         queued = self._queued_tokens()
-        return queued[0] if queued else only_token(self.allowed())
+        if queued:
+            return queued[0]
+        suggested = self._suggested_token()
+        return only_token(self.allowed()) if suggested is None else suggested
+
+    def for_candidate(self, number: int) -> Self:
+        if self._plan.has_template:  # its gaps are for what suits the user's own lines
+            return self
+        lines = self._cursor.stanza.lines
+        suggestion = suggest(self._layout, lines, self._occasion.keywords, number)
+        if suggestion is None:
+            return self
+        varied = copy.copy(self)
+        varied._suggested = self._plan.spell_fixed(suggestion.word)
+        varied._suggested_from = suggestion.offset
+        return varied
+
+    def _is_suggestion_due(self) -> bool:
+        is_there = len(self._cursor.stanza.written) >= self._suggested_from
+        return bool(self._suggested) and is_there and () in self._separator
+
+    def _suggested_token(self) -> int | None:
+        """If the form allows it here."""
+        if self._is_suggestion_due() and has_token(self.allowed(), self._suggested[0]):
+            return self._suggested[0]
+        return None
 
     @property
     def is_prompting(self) -> bool:
@@ -144,6 +172,8 @@ class LinesConstraint:
             following._preview = self._preview[1:]
             following._separator = NOTHING
             return following, b""
+        if self._is_suggestion_due():
+            following._suggested = self._suggested[1:] if token == self._suggested[0] else ()
         following._advance(token)
         output = following._output
         following._output = ""
@@ -197,6 +227,7 @@ class LinesConstraint:
             stanza = stanza.with_line_ended()
             self._ended_lines = stanza.lines
             self._shown = 0
+            self._suggested = ()
             self.lines_written += 1
 
         if len(stanza.lines) < len(self._layout.lines):

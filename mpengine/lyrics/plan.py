@@ -52,10 +52,11 @@ class FormPlan:
         self.copying = copying
         self.most_repeats = form.max_line_repeats
         self.has_own_headings = form.template is None and form.like is None  # and not the user's
+        self.has_template = form.template is not None
         self._form = form
         self._separators = separators
         self._words = sorted(dict.fromkeys(form.include_words), key=len, reverse=True)
-        self._shows_previews = separators.reader.knows_previews and form.template is not None
+        self._shows_previews = separators.reader.knows_previews and self.has_template
 
         layouts = layouts_of(form)
         reserve = 0 if self.most_repeats is None else len(layouts[0].lines) - 1

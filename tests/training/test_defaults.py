@@ -5,10 +5,13 @@ import re
 import pytest
 
 from mpengine import InputError
+from mpengine.checkpoint.locate import BUNDLED
+from mpengine.cli.flags import Settings
 from mpengine.model.config import ModelConfig
 from mpengine.options.training import Recipe, RunOptions
 from mpengine.training.memory import Workload, fit_into_memory
 from mpengine.training.plan import make_plan
+from tests.support import ROOT
 
 GIB = 1 << 30
 CPM = ModelConfig(
@@ -40,3 +43,12 @@ def test_what_a_refusal_suggests_does_fit():
     fit_into_memory(WHOLE._replace(group_size=size), 24 * GIB, "cuda", RunOptions())
     with pytest.raises(InputError):
         fit_into_memory(WHOLE._replace(group_size=size - 1), 24 * GIB, "cuda", RunOptions())
+
+
+def test_the_bundled_models_recipe_is_two_stages_that_its_card_names():
+    stages = [ROOT / "configs" / "training" / f"songci-{name}.yaml" for name in ("broad", "final")]
+    broad, final = (Settings("train", [Recipe, RunOptions], ["--config", str(x)]) for x in stages)
+    assert broad.of(Recipe).random_weights
+    assert final.of(Recipe).model == broad.of(RunOptions).output
+    assert final.of(Recipe).held_out == broad.of(Recipe).held_out
+    assert all(stage.name in (BUNDLED / "README.md").read_text() for stage in stages)
