@@ -122,6 +122,9 @@ class Lines:
 
     has_choice = True
     is_finished = False
+    is_prompting = False
+    forced_token = None
+    held_text = b""
 
     def __init__(self, vocab_size, count, length=0):
         self._vocab_size = vocab_size
@@ -136,6 +139,12 @@ class Lines:
 
     def after(self, token, piece):
         return Lines(self._vocab_size, self._count, self._length + 1), piece
+
+    def for_candidate(self, number):
+        return self
+
+    def last_line_cost(self):
+        return 0.0
 
 
 class Bench:

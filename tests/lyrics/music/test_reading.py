@@ -225,7 +225,7 @@ except InputError:
     print("refused")
 """
     events = run([sys.executable, "-c", program]).stdout.splitlines()
-    imports = (".py", ".pyc", "__path_hook__")
+    imports = (".py", ".pyc", "__path_hook__", ".egg-info/entry_points.txt")
     assert [event for event in events if not event.endswith(imports)] == ["refused"]
 
 

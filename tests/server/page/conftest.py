@@ -35,8 +35,9 @@ def installed(*names):
     return program
 
 
-@pytest.fixture(scope="package")
+@pytest.fixture(scope="module")
 def browser():
+    """For no longer, since Playwright keeps an event loop running, which other tests would meet."""
     with sync_playwright() as playwright:
         if os.environ.get("MPENGINE_TEST_BROWSER") == "firefox":
             program = installed("firefox", "firefox-esr")
@@ -48,7 +49,7 @@ def browser():
             yield playwright.chromium.launch(executable_path=program, args=QUIET_CHROMIUM)
 
 
-@pytest.fixture(scope="package")
+@pytest.fixture(scope="module")
 def bundled_server():
     with Engine() as engine, serving_here(engine, "songci") as server:
         yield server
