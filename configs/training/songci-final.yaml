@@ -4,7 +4,7 @@ model: build/songci/broad
 data: build/songci/final.jsonl
 held_out: build/songci/held-out.jsonl
 output: build/songci/final
-steps: 1500
+steps: 1050
 batch_size: 128
 learning_rate: 0.0032
 optimizer: muon
