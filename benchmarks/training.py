@@ -92,7 +92,9 @@ def run_trainer(songs: Path, model: str, options: dict[str, Any], watch: Stopwat
     tokenizer = transformers.AutoTokenizer.from_pretrained(model)
     tokenizer.pad_token = tokenizer.eos_token
     texts = [json.loads(line)["text"] for line in songs.read_text("utf-8").splitlines()]
-    rows = [{"input_ids": [*tokenizer(text).input_ids, tokenizer.eos_token_id]} for text in texts]
+    window = transformers.AutoConfig.from_pretrained(model).max_position_embeddings
+    spelled = ([*tokenizer(text).input_ids, tokenizer.eos_token_id] for text in texts)
+    rows = [{"input_ids": ids[:window]} for ids in spelled]
     # Padding to a multiple spares a compiled model some of its shapes.
     collator = transformers.DataCollatorForLanguageModeling(tokenizer, False, pad_to_multiple_of=8)
 
@@ -151,6 +153,7 @@ def main() -> None:
             output = subprocess.run(command, check=True, stdout=subprocess.PIPE, text=True).stdout
             speed, peak = json.loads(output.splitlines()[-1])
             rows.append([name, f"{speed:,.0f}", f"{peak / 1e6:,.0f}"])
+            print(*rows[-1], sep="; ", flush=True)
     print(processor())
     print(markdown_table(["", "Tokens/s", "Peak MB (of rank 0)"], rows))
 

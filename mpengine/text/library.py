@@ -39,6 +39,9 @@ class LibraryTokenizer(Tokenizer):
         _add_tokens(library, settings)
         if settings.chat_template:
             _honour_escapes(library, settings.chat_template)
+        if isinstance(library.model, models.BPE | models.Unigram):
+            # Each thread would cache 10,000 words, and in Chinese a whole prompt can be one word.
+            library.model._resize_cache(0)
         self._library = library
         self._decoder = library.decoder
         self._is_byte_level = self._decodes("Ġa", " a")
