@@ -1,5 +1,6 @@
 """The operators that training runs the `Decoder` over: differentiable, and with no KV cache."""
 
+import os
 from typing import NamedTuple
 
 import torch
@@ -26,6 +27,11 @@ from mpengine.kernels.reference import (
 )
 from mpengine.training.attention import attend_within_songs
 
+# On a CPU, oneDNN prepares a product for each shape, and both it and torch keep 1,024 of them.
+# Songs come in many lengths, so that soon takes more memory than a small model does. One pass has
+# about this many shapes. The variables are read at the first product.
+_PRODUCT_CACHE_SIZES = {"ONEDNN_PRIMITIVE_CACHE_CAPACITY": "40", "LRU_CACHE_CAPACITY": "1"}
+
 
 class _Projection(NamedTuple):
     affine: Affine
@@ -44,6 +50,8 @@ class TrainingOperators(TorchOperators):
         super().__init__(OperatorSettings("fp32", device))
         self.dtype = dtype
         self.dropout = 0.0
+        for variable, size in _PRODUCT_CACHE_SIZES.items():
+            os.environ.setdefault(variable, size)
 
     def pack(self, affine: Affine, norm: Norm | None = None, gate: Affine | None = None) -> Matrix:
         return _Projection(affine, gate)
