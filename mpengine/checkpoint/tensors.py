@@ -52,15 +52,14 @@ class StoredTensor(NamedTuple):
         for start in range(0, rows, step):
             yield slice(start, start + step)
 
-    def sample_bytes(self, page_step: int) -> bytes:
+    def sample_pages(self, page_step: int) -> Iterator[bytes]:
         """Every `page_step`-th page of the tensor's bytes, starting with the first."""
         end = self.offset + self.nbytes
-        pages = []
+        size = _CHUNK_BYTES if page_step == 1 else _PAGE_BYTES
         with self.path.open("rb", buffering=0) as file:
-            for start in range(self.offset, end, page_step * _PAGE_BYTES):
+            for start in range(self.offset, end, page_step * size):
                 file.seek(start)
-                pages.append(file.read(min(_PAGE_BYTES, end - start)))
-        return b"".join(pages)
+                yield file.read(min(size, end - start))
 
     def has_values_of(self, other: "StoredTensor") -> bool:
         if self._replace(name=other.name) == other:
@@ -68,7 +67,7 @@ class StoredTensor(NamedTuple):
         if self.dtype != other.dtype or self.shape != other.shape:
             return False
         if not self.shape or not self.nbytes:  # no rows to go through
-            return self.sample_bytes(1) == other.sample_bytes(1)
+            return list(self.sample_pages(1)) == list(other.sample_pages(1))
         return all(torch.equal(self.map()[rows], other.map()[rows]) for rows in self.row_chunks())
 
 

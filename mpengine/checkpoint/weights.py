@@ -159,6 +159,13 @@ class Checkpoint:
     @cached_property
     def fingerprint(self) -> str:
         """A short name for the weights, which is the same wherever their files lie."""
+        return self._digest(_FINGERPRINT_BYTES)
+
+    def checksum(self) -> str:
+        """As the fingerprint, but of every byte."""
+        return self._digest(math.inf)
+
+    def _digest(self, most_bytes: float) -> str:
         digest = hashlib.sha256()
         tensors = []
         for name in sorted(self.weights):
@@ -168,9 +175,10 @@ class Checkpoint:
                 if update := piece.update or weight.update:
                     tensors += update.tensors
                     digest.update(f"{name} {update.scale}".encode())
-        page_step = math.ceil(sum(tensor.nbytes for tensor in tensors) / _FINGERPRINT_BYTES)
+        page_step = max(1, math.ceil(sum(tensor.nbytes for tensor in tensors) / most_bytes))
         for tensor in tensors:
-            digest.update(tensor.sample_bytes(page_step))
+            for pages in tensor.sample_pages(page_step):
+                digest.update(pages)
         return digest.hexdigest()[:_FINGERPRINT_DIGITS]
 
 

@@ -21,21 +21,22 @@ _AMPERE = (8, 0)
 class BackEnd(NamedTuple):
     class_path: str
     precisions: tuple[Precision, ...]
-    find_devices: Callable[[], set[str]]  # the kinds of device that it runs on, on this host
+    # Given whether this host has a GPU that torch can use: the kinds of device that it runs on.
+    find_devices: Callable[[bool], set[str]]
     needs: str  # for the message to a user who names it where it cannot run
 
     def load(self) -> type[Operators]:
         return pkgutil.resolve_name(self.class_path)
 
 
-def _numba_devices() -> set[str]:
+def _numba_devices(_has_gpu: bool) -> set[str]:
     return {"cpu"} if IS_SUPPORTED else set()
 
 
-def _triton_devices() -> set[str]:
+def _triton_devices(has_gpu: bool) -> set[str]:
     if os.environ.get("TRITON_INTERPRET") == "1":
         return {"cpu"}
-    if not (torch.cuda.is_available() and find_spec("triton")):
+    if not (has_gpu and find_spec("triton")):
         return set()
     # Triton builds each kernel's launcher as a C extension.
     has_compiler = any(map(shutil.which, (os.environ.get("CC", "gcc"), "clang")))
@@ -61,12 +62,12 @@ BACK_ENDS = {
     "torch": BackEnd(
         "mpengine.kernels.reference:TorchOperators",
         _ALL_PRECISIONS,
-        lambda: {"cpu", "cuda"},
+        lambda _has_gpu: {"cpu", "cuda"},
         "torch",
     ),
 }
 
 
 def fastest_on_cpu() -> type[Operators]:
-    usable = (back_end for back_end in BACK_ENDS.values() if "cpu" in back_end.find_devices())
+    usable = (each for each in BACK_ENDS.values() if "cpu" in each.find_devices(False))
     return next(usable).load()

@@ -13,6 +13,8 @@ if TYPE_CHECKING:
     import torch
     from torch import Tensor
 
+    from mpengine.kernels.cpu.jit import Kernel
+
 BLOCK_TOKENS = 32  # tokens in one block of the KV cache
 
 Activation: TypeAlias = Literal["none", "gelu_tanh", "gelu", "relu", "silu"]
@@ -33,7 +35,7 @@ class Capabilities(NamedTuple):
     draft_model: bool = False  # can hold a 4-bit copy of the weights, for `capture(is_draft=True)`
     screens_head: bool = False  # approximates unlikely logits, and needs `calibrate_head` first
     uses_input_power: bool = False  # `Affine.input_power` makes its integer weights more faithful
-    shared_memory_sum: bool = False  # has `shared_segment_bytes` and `sum_in_shared_memory`
+    calls_kernels: bool = False  # has `call_kernel`, so it can sum in shared memory and on a wire
     wants_buckets: bool = False  # recording is costly, so steps are padded to a few shapes
     queues_work: bool = False  # a step returns before it has run, so Python can work meanwhile
     gradients: bool = False  # is differentiable, honours `Affine.update`, and has `add_residual`
@@ -124,6 +126,15 @@ class Batch(NamedTuple):
     window: int  # no sequence is longer
     is_padded: bool = False  # to a bucket
     decode_length: int = 0  # if padded, and each row is of another sequence: none is longer
+
+    def of_rows(self, rows: slice) -> Batch:
+        """For `attend` alone, on a back end that does not read the spans."""
+        return self._replace(
+            tokens=self.tokens[rows],
+            positions=self.positions[rows],
+            table_starts=self.table_starts[rows],
+            origins=self.origins[rows],
+        )
 
 
 class SamplerSettings(NamedTuple):
@@ -284,12 +295,8 @@ class Operators(ABC):
     def call(self, update: Callable[[Tensor], None], x: Tensor) -> None:
         """Run Python code that changes x in place, at this point of every run."""
 
-    def shared_segment_bytes(self, ranks: int) -> int:
-        """The size of the zeroed memory that `sum_in_shared_memory` needs."""
-        raise NotImplementedError
-
-    def sum_in_shared_memory(self, x: Tensor, segment: Tensor, rank: int, ranks: int) -> None:
-        """Sum x in place over the ranks, in rank order. Setting the first byte ends every wait."""
+    def call_kernel(self, kernel: Kernel, /, **arguments: Tensor | int) -> None:
+        """Run one task of a Numba kernel, at this point of every run."""
         raise NotImplementedError
 
     @abstractmethod

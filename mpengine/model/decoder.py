@@ -8,6 +8,7 @@ from torch import Tensor
 
 from mpengine.kernels.interface import AttentionSettings, Batch
 from mpengine.model.config import ModelConfig
+from mpengine.model.overlap import pays_to_overlap, run_in_halves
 from mpengine.model.shard import Shard
 from mpengine.mpu.group import ModelParallelGroup
 from mpengine.mpu.layers import ColumnParallelLinear, RowParallelLinear, VocabParallelEmbedding
@@ -49,14 +50,19 @@ class DecoderLayer:
         rotation: Tensor | None,
         only_outputs: bool,
     ) -> Tensor:
-        qkv = self.qkv_proj(hidden)  # [rows, (own queries + 2 × own kv heads) × head size]
-        attended = self.ops.attend(qkv, cache, batch, self.attention, rotation)
+        attended = self.attend(hidden, cache, batch, rotation)
         if only_outputs:  # the other rows have left their keys and values, and are done
             attended = self.ops.take(attended, batch.outputs)
             hidden = self.ops.take(hidden, batch.outputs)
         hidden = self.out_proj(attended, residual=hidden)
         intermediate = self.up_proj(hidden)  # [rows, own part of the intermediate size]
         return self.down_proj(intermediate, residual=hidden)
+
+    def attend(
+        self, hidden: Tensor, cache: Tensor, batch: Batch, rotation: Tensor | None
+    ) -> Tensor:
+        qkv = self.qkv_proj(hidden)  # [rows, (own queries + 2 × own kv heads) × head size]
+        return self.ops.attend(qkv, cache, batch, self.attention, rotation)
 
 
 # Makes the layer of an index. Training wraps each `DecoderLayer` in one of its own.
@@ -76,6 +82,7 @@ class Decoder:
         make_layer: MakeLayer = DecoderLayer,
     ) -> None:
         self.ops = group.ops
+        self._group = group
         self.vocab = shard.vocab
         self.heads = shard.heads
 
@@ -104,7 +111,11 @@ class Decoder:
         else:
             positions = self.ops.embed(batch.positions, self.position_embedding, 0, None)
         hidden = self.token_embedding(batch.tokens, residual=positions)
-        for layer, layer_cache in zip(self.layers, cache, strict=True):
-            is_last = layer is self.layers[-1]
-            hidden = layer(hidden, layer_cache, batch, rotation, only_outputs and is_last)
+        *earlier, (last_layer, last_cache) = zip(self.layers, cache, strict=True)
+        if pays_to_overlap(self._group, rows=len(hidden)):
+            run_in_halves(self._group, earlier, hidden, batch, rotation)
+        else:
+            for layer, layer_cache in earlier:
+                hidden = layer(hidden, layer_cache, batch, rotation, False)
+        hidden = last_layer(hidden, last_cache, batch, rotation, only_outputs)
         return self.ops.norm(hidden, self.final_norm)

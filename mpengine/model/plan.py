@@ -1,6 +1,6 @@
 """What rank 0 asks of the ranks in one step, and what it gets back."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -88,6 +88,14 @@ class Plan(NamedTuple):
     segments: list[Segment]
     is_draft: bool = False  # run the low-bit copy of the model
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        """A plan travels as plain tuples, which pickle writes ten times as fast as named ones."""
+        segments = [
+            (tokens, start, blocks, list(map(tuple, queries)), *rest)
+            for tokens, start, blocks, queries, *rest in self.segments
+        ]
+        return _plan_from_tuples, (segments, self.is_draft)
+
     def queries(self) -> list[Query]:
         return [query for segment in self.segments for query in segment.queries]
 
@@ -98,6 +106,14 @@ class Plan(NamedTuple):
             for segment in self.segments
             if segment.origin >= 0
         ]
+
+
+def _plan_from_tuples(segments: list[tuple[Any, ...]], is_draft: bool) -> Plan:
+    named = [
+        Segment(tokens, start, blocks, list(map(Query._make, queries)), *rest)
+        for tokens, start, blocks, queries, *rest in segments
+    ]
+    return Plan(named, is_draft)
 
 
 class Outcome(NamedTuple):

@@ -1,7 +1,6 @@
 """One rank's part of a query's answer: the best tokens among its own ids."""
 
-from collections.abc import Sequence
-from typing import NamedTuple, TypeAlias
+from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -12,6 +11,7 @@ from mpengine.errors import EngineError
 from mpengine.kernels.interface import (
     ADJUSTED_ID,
     ADJUSTMENT_WIDTH,
+    LIST_COUNT,
     LIST_ENTRY,
     LIST_HEADER,
     MASK_PADDING,
@@ -30,15 +30,23 @@ from mpengine.model.transfer import upload
 _CHEAPEST_QUERY = Query(top_k=1)
 
 
-class Shortlist(NamedTuple):
-    entries: list[list[float]]  # each is [id, score, logit]
-    logit_total: float  # logsumexp of the logits
-    score_total: float  # logsumexp of the scores
-    alternatives: Sequence[tuple[int, float]] = ()  # (id, logit) of the likeliest tokens
+class Shortlists(NamedTuple):
+    """One rank's, for all the queries of a step. The keys are the queries' places."""
+
+    lists: NDArray[np.float32]  # as `Operators.shortlist` gives them, cut to the longest
+    whole_rows: dict[int, NDArray[np.float32]]  # all its logits, where no shortlist would do
+    alternatives: dict[int, list[tuple[int, float]]]  # (id, logit) of the likeliest tokens
 
 
-# A rank sends all its logits instead, where no shortlist would do.
-PartialAnswer: TypeAlias = Shortlist | NDArray[np.float32]
+def trimmed(lists: NDArray[np.float32]) -> NDArray[np.float32]:
+    """A view of the lists, without the columns that none of them uses."""
+    counts = lists[:, LIST_COUNT].tolist()
+    if min(counts, default=0) < 0:
+        raise EngineError(
+            "the model gave NaN or infinite logits: its activations overflow, "
+            "which precision fp32 may cure"
+        )
+    return lists[:, : LIST_HEADER + LIST_ENTRY * int(max(counts, default=0))]
 
 
 def _needs_whole_row(query: Query) -> bool:
@@ -48,6 +56,31 @@ def _needs_whole_row(query: Query) -> bool:
     if query.top_k:  # top_p and min_p then look only at the best k, which the ranks' lists hold
         return query.top_k > MOST_LISTED
     return query.top_p < 1 or query.min_p > 0
+
+
+def settings_for(
+    query: Query, has_all_ids: bool = True, mask_row: int = 0, adjustments: range = range(0)
+) -> SamplerSettings:
+    top_k = query.top_k
+    draws_here = query.temperature > 0
+    if query.target is not None or (not has_all_ids and _needs_whole_row(query)):
+        top_k = 1  # the cheapest list
+        draws_here = False
+    elif top_k and not has_all_ids:  # the draw must wait for the other ranks' lists
+        draws_here = False
+    return SamplerSettings(
+        mask_row=mask_row,
+        repetition_penalty=query.penalty,
+        first_adjustment=adjustments.start,
+        adjustment_count=len(adjustments),
+        penalize_logprobs=query.penalize_logprobs,
+        top_k=top_k,
+        inverse_temperature=1 / query.temperature if draws_here else 0.0,
+        top_p=query.top_p,
+        min_p=query.min_p,
+        noise_key=query.noise_key,
+        wants_totals=query.logprobs,
+    )
 
 
 class Shortlister:
@@ -96,7 +129,8 @@ class Shortlister:
                 self._write_masks(mask_row, query)
                 if query.adjustments is not None:
                     adjusted += self._write_adjustments(adjusted, query.adjustments)
-            self._settings[row] = self._settings_for(query, mask_row, first_adjustment, adjusted)
+            adjustments = range(first_adjustment, adjusted)
+            self._settings[row] = settings_for(query, self._has_all_ids, mask_row, adjustments)
 
         host = self._on_host
         if self.inputs.settings is not host.settings:
@@ -106,33 +140,6 @@ class Shortlister:
                 upload(self.inputs.repeated[: edited + 1], host.repeated[: edited + 1])
             if adjusted:
                 upload(self.inputs.adjustments[:adjusted], host.adjustments[:adjusted])
-
-    def _settings_for(
-        self, query: Query, mask_row: int, first_adjustment: int, adjustments_end: int
-    ) -> SamplerSettings:
-        top_k = query.top_k
-        draws_here = query.temperature > 0
-        if query.target is not None or self._sends_whole_row(query):
-            top_k = 1  # the cheapest list
-            draws_here = False
-        elif top_k and not self._has_all_ids:  # the draw must wait for the other ranks' lists
-            draws_here = False
-        return SamplerSettings(
-            mask_row=mask_row,
-            repetition_penalty=query.penalty,
-            first_adjustment=first_adjustment,
-            adjustment_count=adjustments_end - first_adjustment,
-            penalize_logprobs=query.penalize_logprobs,
-            top_k=top_k,
-            inverse_temperature=1 / query.temperature if draws_here else 0.0,
-            top_p=query.top_p,
-            min_p=query.min_p,
-            noise_key=query.noise_key,
-            wants_totals=query.logprobs,
-        )
-
-    def _sends_whole_row(self, query: Query) -> bool:
-        return not self._has_all_ids and _needs_whole_row(query)
 
     def _write_masks(self, mask_row: int, query: Query) -> None:
         allowed = self._allowed[mask_row]
@@ -157,26 +164,15 @@ class Shortlister:
         self._adjustments[start : start + end - first] = adjustments[first:end]
         return end - first
 
-    def collect(self, queries: list[Query], logits: Tensor, lists: Tensor) -> list[PartialAnswer]:
-        answers: list[PartialAnswer] = []
-        for row, (query, listed) in enumerate(zip(queries, lists.cpu().numpy(), strict=False)):
-            count, logit_total, score_total = listed[:LIST_HEADER].tolist()
-            if count < 0:
-                raise EngineError(
-                    "the model gave NaN or infinite logits: its activations overflow, "
-                    "which precision fp32 may cure"
-                )
-            if self._sends_whole_row(query):
-                answers.append(logits[row].cpu().numpy())
-                continue
-            entries = listed[LIST_HEADER : LIST_HEADER + LIST_ENTRY * int(count)]
-            alternatives = self._likeliest(logits[row], query) if query.alternatives else ()
-            answers.append(
-                Shortlist(
-                    entries.reshape(-1, LIST_ENTRY).tolist(), logit_total, score_total, alternatives
-                )
-            )
-        return answers
+    def collect(self, queries: list[Query], logits: Tensor, lists: Tensor) -> Shortlists:
+        """The result is good until the next step."""
+        collected = Shortlists(trimmed(lists.cpu().numpy()[: len(queries)]), {}, {})
+        for row, query in enumerate(queries):
+            if not self._has_all_ids and _needs_whole_row(query):
+                collected.whole_rows[row] = logits[row].cpu().numpy()
+            elif query.alternatives:
+                collected.alternatives[row] = self._likeliest(logits[row], query)
+        return collected
 
     def _likeliest(self, logits: Tensor, query: Query) -> list[tuple[int, float]]:
         values, indices = logits.topk(min(query.alternatives, len(logits)))

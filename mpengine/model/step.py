@@ -1,7 +1,7 @@
 """One rank's execution of a plan: the forward pass over its cache, then its shortlists."""
 
 from functools import lru_cache
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -15,15 +15,25 @@ from mpengine.model.decoder import Decoder
 from mpengine.model.inputs import Inputs
 from mpengine.model.plan import Limits, Plan, Segment
 from mpengine.model.shard import Shard
-from mpengine.model.shortlist import PartialAnswer, Shortlister
+from mpengine.model.shortlist import Shortlister, Shortlists
 from mpengine.mpu.group import ModelParallelGroup
 
 MOST_RECORDINGS = 512  # one for each shape of step; the least recently used is dropped
 
 
 class Reply(NamedTuple):
-    answers: list[PartialAnswer]  # for each query
+    shortlists: Shortlists
     hidden: list[NDArray[np.float32]]  # for each segment that wants it, from a group's first rank
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """The lists travel as bare bytes: pickling an array would take longer than the trip."""
+        lists, whole_rows, alternatives = self.shortlists
+        rest = [whole_rows, alternatives]
+        return _reply_from_bytes, (lists.tobytes(), lists.shape, rest, self.hidden)
+
+
+def _reply_from_bytes(data: bytes, shape: tuple[int, int], rest: list[Any], hidden: Any) -> Reply:
+    return Reply(Shortlists(np.ndarray(shape, np.float32, data), *rest), hidden)
 
 
 class ForwardPass(NamedTuple):

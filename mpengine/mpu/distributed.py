@@ -1,6 +1,7 @@
 """Sums through torch.distributed. The process groups are private, so the default one stays free."""
 
 import os
+import threading
 import weakref
 from datetime import timedelta
 from typing import Any, NamedTuple
@@ -38,7 +39,7 @@ class _ProcessGroupCommunicator(Communicator):
 
 
 class GlooCommunicator(_ProcessGroupCommunicator):
-    """Between CPUs on any hosts, or between ranks that share a GPU."""
+    """Between ranks that share a GPU, or CPUs that do not run the Numba kernels."""
 
     def __init__(self, ops: Operators, member: Membership) -> None:
         interface = os.environ.get("GLOO_SOCKET_IFNAME", "").split(",")[0]
@@ -52,11 +53,14 @@ class GlooCommunicator(_ProcessGroupCommunicator):
         if x.is_cuda:
             super()._sum(x)
             return
-        # Gather, then add in rank order: gloo's own order of addition depends on the tensor's
-        # size, so a row's result would depend on how many rows share its step.
+        # Gather, then add in the order of `kernels.cpu.pairwise`. gloo's own order depends on the
+        # tensor's size, so a row's result would depend on how many rows share its step.
         terms = [x.new_empty(x.shape) for _ in range(self._process_group.size())]
         self._process_group.allgather([terms], [x.contiguous()]).wait()
-        x.copy_(sum(terms[1:], terms[0]))
+        while len(terms) > 1:
+            pairs = (terms[first : first + 2] for first in range(0, len(terms), 2))
+            terms = [sum(pair[1:], pair[0]) for pair in pairs]
+        x.copy_(terms[0])
 
 
 class NcclCommunicator(_ProcessGroupCommunicator):
@@ -64,3 +68,13 @@ class NcclCommunicator(_ProcessGroupCommunicator):
 
     def __init__(self, ops: Operators, member: Membership) -> None:
         super().__init__(ops, dist.ProcessGroupNCCL, dist.ProcessGroupNCCL.Options(), member)
+        self._is_aborted = False
+
+    def abort(self) -> None:
+        """NCCL ends its kernels at once, but then waits until no graph holds them."""
+        self._is_aborted = True
+        threading.Thread(target=self._process_group.abort, daemon=True).start()
+
+    def close(self) -> None:
+        if not self._is_aborted:
+            self._process_group.shutdown()

@@ -52,9 +52,14 @@ class RowParallelLinear:
         if group.ops.capabilities.gradients:
             y = reduce_from_model_parallel_region(group.ops.linear(x, self._matrix), group)
             return group.ops.add_residual(y, self._bias_after_sum, residual)
-        y = group.ops.linear(x, self._matrix, residual=residual if group.rank == 0 else None)
+        y = self.own_term(x, residual)
         group.communicator.all_reduce(y)
         return y
+
+    def own_term(self, x: Tensor, residual: Tensor) -> Tensor:
+        """What this rank adds to Y, outside of training."""
+        group = self._group
+        return group.ops.linear(x, self._matrix, residual=residual if group.rank == 0 else None)
 
 
 class VocabParallelEmbedding:

@@ -8,8 +8,9 @@ from typing import NamedTuple, Self
 import torch
 from torch import Tensor
 
+from mpengine.kernels.cpu.shared_sum import SLOT_FLOATS, segment_bytes, shared_sum
 from mpengine.kernels.interface import Operators
-from mpengine.mpu.communicator import Communicator
+from mpengine.mpu.communicator import Communicator, stored_floats
 
 
 class SegmentName(NamedTuple):
@@ -25,10 +26,10 @@ class Segment:
     Other ranks can attach to it until it is closed. Their mappings outlast that.
     """
 
-    def __init__(self, size: int) -> None:
+    def __init__(self, ranks: int) -> None:
         label = f"mpengine-{secrets.token_hex(16)}"
         self._file = os.fdopen(os.memfd_create(label), "wb")
-        self._file.truncate(size)
+        self._file.truncate(segment_bytes(ranks))
         self.name = SegmentName(f"/proc/{os.getpid()}/fd/{self._file.fileno()}", label)
 
     def close(self) -> None:
@@ -41,6 +42,7 @@ class SharedMemoryCommunicator(Communicator):
         self._segment = segment
         self._rank = rank
         self._size = size
+        self._scratch = torch.empty(size, SLOT_FLOATS)
 
     @classmethod
     def attach(cls, ops: Operators, name: SegmentName, rank: int, size: int) -> Self | None:
@@ -55,7 +57,17 @@ class SharedMemoryCommunicator(Communicator):
         return cls(ops, torch.frombuffer(pages, dtype=torch.uint8), rank, size)
 
     def all_reduce(self, x: Tensor) -> None:
-        self._ops.sum_in_shared_memory(x, self._segment, self._rank, self._size)
+        self._sum(x, terms=self._size)
+
+    def broadcast(self, x: Tensor) -> None:
+        """Replace x by the first rank's."""
+        self._sum(x, terms=1)
+
+    def _sum(self, x: Tensor, terms: int) -> None:
+        self._ops.call_kernel(
+            shared_sum, x=x, count=stored_floats(x), segment=self._segment, rank=self._rank,
+            ranks=self._size, terms=terms, scratch=self._scratch,
+        )  # fmt: skip
 
     def abort(self) -> None:
         self._segment[0] = 1

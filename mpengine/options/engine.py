@@ -47,5 +47,7 @@ class EngineOptions(Options):
     speculate: bool = option(True, "on a CPU, draft tokens ahead if faster; the text is the same")
     draft_memory: int = option(512, "MiB that a 4-bit draft model may take", ge=0)
     shared_memory: bool = option(True, "let CPU ranks on one host sum through shared memory")
-    distributed_backend: Literal["nccl", "gloo"] = option("nccl", "between GPUs; CPUs use gloo")
+    distributed_backend: Literal["nccl", "gloo", "tcp", "mpi"] | None = option(
+        None, "for other sums (default: nccl on GPUs; mpi under mpirun with RDMA; else tcp)"
+    )
     timeout: float = option(300, "seconds before a silent rank counts as lost", ge=2, le=1e6)

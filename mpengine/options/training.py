@@ -108,7 +108,9 @@ class RunOptions(Options):
     device: Literal["cpu", "cuda"] | None = _as_in_engine("device")
     threads: int | None = _as_in_engine("threads")
     shared_memory: bool = _as_in_engine("shared_memory")
-    distributed_backend: Literal["nccl", "gloo"] = _as_in_engine("distributed_backend")
+    distributed_backend: Literal["nccl", "gloo", "tcp", "mpi"] | None = _as_in_engine(
+        "distributed_backend"
+    )
     timeout: float = _as_in_engine("timeout")
 
     @model_validator(mode="after")

@@ -18,8 +18,10 @@ from mpengine.model.config import ModelConfig
 from mpengine.model.merger import Merger
 from mpengine.model.plan import Plan, Query, Segment
 from mpengine.options import EngineOptions
+from mpengine.runtime.agreement import ranks_without_model
 from mpengine.runtime.groups import Groups, choose_group_size
 from mpengine.runtime.limits import choose_limits, longest_window
+from mpengine.runtime.link_speed import adapt_to_link
 from mpengine.runtime.rank import Rank
 from mpengine.runtime.replica import Replica
 from mpengine.runtime.setup import Host, Setup, choose_back_end, choose_features, needs_input_powers
@@ -51,15 +53,17 @@ class Cluster:
         setup = self._decide_setup(groups.everyone.call("describe"))
         self.limits = setup.limits
         self._world.on_failure.append(self._abort)
-        groups.configure(lambda rank: (rank, setup))
+        groups.configure(setup)
+        lacking = ranks_without_model(groups, self.checkpoint, self.options)
         with event.install_listener("numba:compile", CompileNotice()):
             with _loading_bar(self.config) as self.local_rank.on_read:
                 input_powers = {}
                 if needs_input_powers(setup):
                     input_powers = measure_input_powers(self.config, self.checkpoint.read)
-                groups.everyone.call("load", input_powers)
+                groups.everyone.call("load", input_powers, lacking)
             for workers in groups.replicas:
-                self._start_replica(workers, setup)
+                hosts = len({groups.places[rank] for rank in workers.ranks})
+                self._start_replica(workers, setup, hosts)
 
     def _decide_setup(self, hosts: list[Host]) -> Setup:
         self.options = options = choose_back_end(self.options, hosts)
@@ -73,10 +77,13 @@ class Cluster:
             hosts=hosts,
         )
 
-    def _start_replica(self, workers: WorkerGroup, setup: Setup) -> None:
+    def _start_replica(self, workers: WorkerGroup, setup: Setup, hosts: int) -> None:
         workers.call("calibrate")
         cpu_ops = fastest_on_cpu()(OperatorSettings("fp32", torch.device("cpu")))
-        merger = Merger(cpu_ops, self.config.vocab_size, setup.forbidden)
+        merger = Merger(
+            cpu_ops, self.config.vocab_size, setup.forbidden,
+            ranks=self.group_size, most_rows=setup.limits.step_tokens,
+        )  # fmt: skip
         replica = Replica(workers, merger, setup.limits, setup.features)
         self.replicas.append(replica)
 
@@ -86,6 +93,8 @@ class Cluster:
         replica.execute(Plan([segment]))
         if setup.features.draft_model:
             replica.execute(Plan([segment], is_draft=True))
+        if hosts > 1:
+            adapt_to_link(replica, hosts, self.config, Plan([segment]))
 
     def submit(self, job: Job) -> None:
         min(self.replicas, key=lambda replica: len(replica.scheduler)).submit(job)

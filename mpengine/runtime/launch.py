@@ -7,13 +7,25 @@ import sys
 import threading
 import time
 from collections.abc import Callable
+from contextlib import suppress
 from pathlib import Path
-from typing import NamedTuple
+from typing import Literal, NamedTuple, TypeAlias
 
 from mpengine.runtime.link import Link
+from mpengine.runtime.mpi import load_mpi
 
 LOOPBACK = "127.0.0.1"
 _LAUNCHER_POLL_SECONDS = 1
+_THREADS_OF_A_CORE = 2
+# What Open MPI sets when the user has said where ranks go.
+_CHOSEN_BINDINGS = (
+    "OMPI_MCA_hwloc_base_binding_policy",
+    "OMPI_MCA_rmaps_base_mapping_policy",
+    "OMPI_MCA_rmaps_rank_file_path",
+    "PRTE_MCA_hwloc_default_binding_policy",
+)
+
+Launcher: TypeAlias = Literal["torch", "mpi", "slurm"]
 
 
 class Launch(NamedTuple):
@@ -21,7 +33,11 @@ class Launch(NamedTuple):
 
     rank: int
     size: int
-    is_mpi: bool
+    launcher: Launcher
+
+    @property
+    def is_mpi(self) -> bool:
+        return self.launcher == "mpi"
 
 
 class Peer(NamedTuple):
@@ -33,27 +49,55 @@ class Peer(NamedTuple):
 
 
 class _LauncherVariables(NamedTuple):
+    launcher: Launcher
     rank: str
     size: str
-    is_mpi: bool
+    marker: str | None = None  # that must be set too
 
 
+# One launcher may be started by another, whose variables it passes on. The inner ones come first.
 _LAUNCHER_VARIABLES = [
-    _LauncherVariables("RANK", "WORLD_SIZE", is_mpi=False),  # torchrun and deepspeed
-    _LauncherVariables("OMPI_COMM_WORLD_RANK", "OMPI_COMM_WORLD_SIZE", is_mpi=True),  # Open MPI
-    _LauncherVariables("PMI_RANK", "PMI_SIZE", is_mpi=True),  # MPICH
+    _LauncherVariables("torch", "RANK", "WORLD_SIZE"),  # torchrun and deepspeed
+    _LauncherVariables("mpi", "OMPI_COMM_WORLD_RANK", "OMPI_COMM_WORLD_SIZE"),  # Open MPI
+    _LauncherVariables("mpi", "PMI_RANK", "PMI_SIZE", marker="MPI_LOCALNRANKS"),  # MPICH, Intel
+    # Not SLURM_NTASKS, which a batch script has too, though it is only one process.
+    _LauncherVariables("slurm", "SLURM_PROCID", "SLURM_STEP_NUM_TASKS"),
+    _LauncherVariables("mpi", "PMI_RANK", "PMI_SIZE"),
 ]
 
 
 def find_launch() -> Launch | None:
     """This process's place, if a launcher started it as one of several."""
-    for variables in _LAUNCHER_VARIABLES:
-        if variables.rank not in os.environ:
-            continue
-        size = int(os.environ.get(variables.size, 1))
-        if size > 1:
-            return Launch(int(os.environ[variables.rank]), size, variables.is_mpi)
+    launch = _innermost_launch()
+    if launch is None or (launch.rank, launch.size) == (0, 1):
+        return None
+    # Under `srun --pty bash`, the other tasks do not run what is typed.
+    is_typed = launch.launcher == "slurm" and "SLURM_PTY_PORT" in os.environ
+    return None if is_typed else launch
+
+
+def _innermost_launch() -> Launch | None:
+    for launcher, rank, size, marker in _LAUNCHER_VARIABLES:
+        if all(name in os.environ for name in (rank, size, marker or rank)):
+            return Launch(int(os.environ[rank]), int(os.environ[size]), launcher)
+    if "PMIX_RANK" in os.environ:  # PMIx gives the size only to a library that asks
+        return Launch(int(os.environ["PMIX_RANK"]), load_mpi().COMM_WORLD.Get_size(), "mpi")
     return None
+
+
+def undo_default_binding() -> None:
+    """Open MPI binds each of two ranks to one core, unless told otherwise. Take back the rest.
+
+    This must come before Numba is imported, which counts the cores once.
+    """
+    is_open_mpi = "OMPI_COMM_WORLD_LOCAL_SIZE" in os.environ and sys.platform == "linux"
+    if not is_open_mpi or any(name in os.environ for name in _CHOSEN_BINDINGS):
+        return
+    with suppress(OSError):
+        launcher_cores = os.sched_getaffinity(os.getppid())
+        has_spare_cores = len(launcher_cores) > int(os.environ["OMPI_COMM_WORLD_LOCAL_SIZE"])
+        if has_spare_cores and len(os.sched_getaffinity(0)) <= _THREADS_OF_A_CORE:
+            os.sched_setaffinity(0, launcher_cores)
 
 
 def spawn(module: str) -> Peer:

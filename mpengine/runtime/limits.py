@@ -9,7 +9,7 @@ from mpengine.model.config import ModelConfig
 from mpengine.model.plan import Limits
 from mpengine.model.shard import heads_of_rank
 from mpengine.options import EngineOptions
-from mpengine.runtime.setup import BYTES_PER_WEIGHT, Host, ranks_on
+from mpengine.runtime.setup import BYTES_PER_WEIGHT, Host, memory_of_ranks
 
 _CPU_STEP_TOKENS = 256  # enough to keep the cores busy, and few enough to stay in their caches
 _GPU_STEP_TOKENS = 1024
@@ -69,12 +69,7 @@ def _tokens_in_memory(
     weight_bytes = config.weight_count * BYTES_PER_WEIGHT[options.precision] / group_size
     element_bytes = 4 if options.precision == "fp32" else 2
     tokens = []
-    for rank, host in enumerate(hosts):
-        sharers = len(ranks_on(host, hosts))
-        if options.device == "cuda":
-            memory = host.gpu_memory / -(-sharers // host.gpus)
-        else:
-            memory = host.memory / sharers
+    for rank, memory in enumerate(memory_of_ranks(hosts, options.device)):
         heads = heads_of_rank(config, rank % group_size, group_size)
         token_bytes = config.num_layers * 2 * heads.key_values * heads.size * element_bytes
         tokens.append((memory - weight_bytes) * _CACHE_MEMORY_SHARE / token_bytes)

@@ -16,7 +16,7 @@ import time
 from collections.abc import Callable
 from contextlib import suppress
 from multiprocessing.connection import Connection, wait
-from typing import Any
+from typing import Any, NamedTuple
 
 _SPIN_SECONDS = 0.002  # between two steps; waking a sleeping process costs more than spinning
 _LOST_SLICE_SECONDS = 0.001  # a yield that takes longer gave the core to a busy process
@@ -29,6 +29,13 @@ _HURRY_SECONDS = 10  # then the usual timeout applies again, since the job may g
 # The heartbeat socket carries lines: any number of beats, then a goodbye or the cause of a failure.
 _BEAT = ""
 _GOODBYE = "."
+
+
+class Question(NamedTuple):
+    """Sent in place of a reply: a rank needs what this method of rank 0's member gives."""
+
+    method: str
+    arguments: tuple[Any, ...]
 
 
 class Link:
@@ -49,6 +56,11 @@ class Link:
     def receive(self) -> Any:
         self._spin_until_readable()
         return pickle.loads(self._work.recv_bytes())
+
+    def ask(self, method: str, *arguments: Any) -> Any:
+        """On another rank, while it answers a call."""
+        self.send(pickle.dumps(Question(method, arguments)))
+        return self.receive()
 
     def _spin_until_readable(self) -> None:
         """Stay awake for a moment, in case the next message is about to arrive.
@@ -119,6 +131,7 @@ class Watchdog(threading.Thread):
         self._on_end = on_end
         self._hurry_until = 0.0
         self._ended = threading.Event()
+        self._has_verdict = threading.Event()
 
     def hurry(self) -> None:
         """For the next few seconds, give up on a silent peer quickly. Safe in a signal handler."""
@@ -137,7 +150,13 @@ class Watchdog(threading.Thread):
         with suppress(OSError, ValueError):  # the links were closed after `end`
             cause = self._watch()
             if not self._ended.is_set():
+                self._has_verdict.set()
                 self._on_end(cause)
+
+    def wait_for_end(self, seconds: float) -> None:
+        """If a peer is found gone within this time, wait until `on_end` has dealt with that."""
+        if self._has_verdict.wait(seconds):
+            self.join()
 
     def _watch(self) -> str | None:
         next_beat = 0.0

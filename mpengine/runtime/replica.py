@@ -28,8 +28,7 @@ class Replica:
 
     def execute(self, plan: Plan) -> list[Outcome]:
         replies: list[Reply] = self.workers.call("step", plan)
-        parts_by_query = zip(*(reply.answers for reply in replies), strict=True)
-        answers = map(self._merger, plan.queries(), parts_by_query)
+        answers = iter(self._merger(plan.queries(), [reply.shortlists for reply in replies]))
         hidden = iter(replies[0].hidden)
         return [
             Outcome(

@@ -1,9 +1,9 @@
 """From the options and the hosts: each rank's device, back end, threads and features."""
 
+import glob
+import logging
 import os
 import socket
-from contextlib import suppress
-from pathlib import Path
 from typing import NamedTuple
 
 import torch
@@ -15,11 +15,15 @@ from mpengine.model.buckets import bucket
 from mpengine.model.config import ModelConfig
 from mpengine.model.plan import Features, Limits
 from mpengine.options import EngineOptions
+from mpengine.runtime import cgroup
+from mpengine.runtime.gpus import Gpu, VisibleGpus, assign_gpus, find_gpus
 
 # Below this a 4-bit draft saves too little, since the weights stay in the processor's cache.
 LEAST_DRAFT_WEIGHTS = 2e7
 BYTES_PER_WEIGHT = {"fp32": 4, "fp16": 2, "int8": 1.04, "int4": 0.54}  # scales included
-_CGROUP = Path("/sys/fs/cgroup")
+_RDMA_DEVICES = ("/dev/infiniband/uverbs*", "/dev/cxi*")
+
+_log = logging.getLogger(__name__)
 
 
 class Host(NamedTuple):
@@ -28,9 +32,9 @@ class Host(NamedTuple):
     name: str
     cores: frozenset[int]
     memory: int  # bytes
-    gpus: int
-    gpu_memory: int  # bytes, of each
+    gpus: VisibleGpus
     devices: dict[str, set[str]]  # that each back end can run on
+    has_rdma: bool = False  # InfiniBand, RoCE, EFA or Slingshot, which MPI uses and TCP cannot
 
 
 class Setup(NamedTuple):
@@ -48,31 +52,18 @@ class Setup(NamedTuple):
 def describe_host() -> Host:
     has_affinity = hasattr(os, "sched_getaffinity")
     cores = os.sched_getaffinity(0) if has_affinity else range(os.cpu_count() or 1)
-    has_cuda = torch.cuda.is_available()
+    # All of it, not what is free just now, so that the defaults do not change from run to run.
+    installed = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
+    gpus = find_gpus()
+    has_gpu = bool(gpus.usable)
     return Host(
         name=socket.gethostname(),
         cores=frozenset(cores),
-        memory=_memory(),
-        gpus=torch.cuda.device_count() if has_cuda else 0,
-        gpu_memory=torch.cuda.get_device_properties(0).total_memory if has_cuda else 0,
-        devices={name: back_end.find_devices() for name, back_end in BACK_ENDS.items()},
+        memory=int(min(installed, cgroup.memory_limit())),
+        gpus=gpus,
+        devices={name: back_end.find_devices(has_gpu) for name, back_end in BACK_ENDS.items()},
+        has_rdma=any(map(glob.glob, _RDMA_DEVICES)),
     )
-
-
-def _memory() -> int:
-    """All of it, not what is free just now, so that the defaults do not change from run to run."""
-    installed = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
-    with suppress(OSError, ValueError):
-        return min(installed, int((_CGROUP / "memory.max").read_text()))
-    return installed
-
-
-def _core_quota() -> int | None:
-    """A container may see all of its host's cores, and be allowed the time of a few."""
-    with suppress(OSError, ValueError):
-        quota, period = map(int, (_CGROUP / "cpu.max").read_text().split())
-        return -(-quota // period)
-    return None
 
 
 def ranks_on(host: Host, hosts: list[Host]) -> list[int]:
@@ -94,20 +85,65 @@ def choose_back_end(options: EngineOptions, hosts: list[Host]) -> EngineOptions:
 
 
 def choose_device(options: EngineOptions, hosts: list[Host]) -> str:
-    crowded = [host for host in hosts if len(ranks_on(host, hosts)) > host.gpus]
     if options.device is None:
         suits_gpu = options.precision != "int4"  # which has no fast kernel there
         if options.kernels:
             suits_gpu &= all("cuda" in host.devices[options.kernels] for host in hosts)
-        return "cuda" if suits_gpu and not crowded else "cpu"
-    if options.device == "cuda" and not all(host.gpus for host in hosts):
-        raise InputError("device is cuda, but torch finds no GPU")
-    if options.device == "cuda" and crowded and options.distributed_backend == "nccl":
-        raise InputError(
-            f"{len(ranks_on(crowded[0], hosts))} ranks on a host with {crowded[0].gpus} GPU(s): "
-            "NCCL needs one each, and --distributed-backend gloo lets them share"
-        )
+        shortage = _gpu_shortage(hosts, may_share=False)
+        if suits_gpu and shortage and any(host.gpus.usable or host.gpus.problem for host in hosts):
+            _log.warning("using the CPU, since %s", shortage)
+        return "cuda" if suits_gpu and not shortage else "cpu"
+    if options.device == "cuda" and (shortage := _gpu_shortage(hosts, not uses_nccl(options))):
+        raise InputError(f"device is cuda, but {shortage}")
     return options.device
+
+
+def _gpu_shortage(hosts: list[Host], may_share: bool) -> str | None:
+    for rank, host in enumerate(hosts):
+        if not host.gpus.usable:
+            where = f" on rank {rank}" if len(hosts) > 1 else ""
+            reason = f" that it can use ({host.gpus.problem})" if host.gpus.problem else ""
+            return f"torch finds no GPU{where}{reason}"
+    gpus = len(set(_gpus_of_ranks(hosts)))
+    if gpus < len(hosts) and not may_share:
+        return (
+            f"{len(hosts)} ranks have {gpus} GPU(s): NCCL needs one each, "
+            "and --device cuda --distributed-backend gloo lets them share"
+        )
+    return None
+
+
+def _gpus_of_ranks(hosts: list[Host]) -> list[Gpu]:
+    return assign_gpus([host.gpus.usable for host in hosts])
+
+
+def memory_of_ranks(hosts: list[Host], device: str | None) -> list[float]:
+    """Each rank's share of its GPU's or its host's, in bytes."""
+    if device == "cuda":
+        gpus = _gpus_of_ranks(hosts)
+        return [gpu.memory / gpus.count(gpu) for gpu in gpus]
+    return [host.memory / len(ranks_on(host, hosts)) for host in hosts]
+
+
+def uses_nccl(options: EngineOptions) -> bool:
+    return options.device == "cuda" and options.distributed_backend != "gloo"
+
+
+def choose_transport(
+    options: EngineOptions, hosts: list[Host], calls_kernels: bool, is_mpi: bool
+) -> str:
+    """For the sums that shared memory cannot do."""
+    asked = options.distributed_backend
+    if asked in ("tcp", "mpi") and not calls_kernels:
+        raise InputError(f"distributed_backend {asked} is for the numba kernels, on CPUs")
+    if uses_nccl(options):
+        return "nccl"
+    if asked and asked != "nccl":
+        return asked
+    if not calls_kernels:
+        return "gloo"
+    # Over Ethernet, MPI is only a longer way to the same sockets.
+    return "mpi" if is_mpi and all(host.has_rdma for host in hosts) else "tcp"
 
 
 def operators_class(options: EngineOptions) -> type[Operators]:
@@ -141,7 +177,7 @@ def claim_device(rank: int, options: EngineOptions, hosts: list[Host]) -> torch.
     torch.set_num_threads(min(options.threads or _share_of_cores(host, hosts), len(host.cores)))
     if options.device != "cuda":
         return torch.device("cpu")
-    device = torch.device("cuda", ranks_on(host, hosts).index(rank) % host.gpus)
+    device = torch.device("cuda", host.gpus.usable.index(_gpus_of_ranks(hosts)[rank]))
     torch.cuda.set_device(device)
     return device
 
@@ -160,7 +196,7 @@ def operators_for(rank: int, setup: Setup) -> Operators:
         trained_in_bf16=config.rotary is not None,  # as Llama-shaped models are, and not GPT-2
         large_keys=config.qkv_bias and config.rotary is not None,  # as in Qwen2
         # A CUDA graph can hold NCCL's sums, but not gloo's.
-        can_record_calls=setup.group_size == 1 or options.distributed_backend == "nccl",
+        can_record_calls=setup.group_size == 1 or options.distributed_backend != "gloo",
     )
     return operators_class(options)(settings)
 
@@ -169,6 +205,4 @@ def _share_of_cores(host: Host, hosts: list[Host]) -> int:
     neighbours = ranks_on(host, hosts)
     rivals = sum(bool(hosts[rank].cores & host.cores) for rank in neighbours)
     share = len(host.cores) // rivals
-    if quota := _core_quota():
-        share = min(share, quota // len(neighbours))
-    return max(1, share)
+    return max(1, int(min(share, cgroup.core_quota() / len(neighbours))))

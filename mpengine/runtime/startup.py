@@ -8,6 +8,7 @@ from functools import cache
 
 from mpengine.errors import EngineError, InputError
 from mpengine.runtime import launch, rendezvous, worker
+from mpengine.runtime.mpi import end_mpi
 from mpengine.runtime.world import World
 
 _launcher_in_use = threading.Lock()
@@ -16,16 +17,23 @@ _launcher_in_use = threading.Lock()
 @cache
 def launcher_world() -> World | None:
     """The ranks that a launcher started, if it did. On any but rank 0 this never returns."""
+    launch.undo_default_binding()
     place = launch.find_launch()
     if place is None:
         return None
     if place.rank != 0:
         worker.serve(rendezvous.reach_first_rank(place), launched_as=place.rank)
-    address, peers = rendezvous.gather_peers(place)
-    world = World(address, peers)
+    world = rendezvous.gather_world(place)
     launch.watch_launcher(world.fail)
-    atexit.register(world.close)
+    atexit.register(_leave, world)
     return world
+
+
+def _leave(world: World) -> None:
+    is_whole = not world.failure
+    world.close()
+    if is_whole:
+        end_mpi()
 
 
 def open_world(model_parallel: int | None) -> AbstractContextManager[World]:

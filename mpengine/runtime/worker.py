@@ -4,7 +4,6 @@ import os
 import pickle
 import socket
 import sys
-import time
 import traceback
 from contextlib import suppress
 from typing import NoReturn
@@ -12,6 +11,7 @@ from typing import NoReturn
 from mpengine.errors import EngineError, InputError
 from mpengine.runtime.garbage import creating_lasting_objects
 from mpengine.runtime.link import Link, Watchdog
+from mpengine.runtime.mpi import end_mpi
 
 # When a peer goes, the main thread sees only a closed link or a failed sum. It waits this long for
 # the watchdog, which learns the real cause, or that it was a goodbye, and ends the process.
@@ -35,32 +35,38 @@ def serve(link: Link, launched_as: int | None) -> NoReturn:
         if cause and (launched_as is not None or cause.startswith("rank 0 ")):
             with suppress(OSError):
                 print(f"mpengine: {name} stops: {cause}", file=sys.stderr)
+        if not cause:
+            end_mpi()
         _exit_now(1 if cause else 0)
 
     watchdog = Watchdog({0: link}, on_end=leave)
     watchdog.start()
     # Only now, so that heartbeats flow during the seconds that importing torch takes.
     with creating_lasting_objects():
+        from mpengine.mpu.communicator import LostLink
         from mpengine.runtime.rank import Rank
 
-    member = Rank(watchdog)
+    member = Rank(watchdog, link)
     while True:
         try:
             method, *arguments = link.receive()
         except (EOFError, OSError):
-            time.sleep(_DIAGNOSIS_SECONDS)
+            watchdog.wait_for_end(_DIAGNOSIS_SECONDS)
             leave("rank 0 died")
         if method == BECOME:
-            member = arguments[0](watchdog)
+            member = arguments[0](watchdog, link)
             continue
         try:
-            reply = getattr(member, method)(*arguments)
+            reply = member.answer(method, *arguments)
         except (InputError, EngineError) as error:
             reply = error  # for rank 0 to raise
         except Exception as error:
-            time.sleep(_DIAGNOSIS_SECONDS)
-            traceback.print_exc()
-            cause = f"{name} failed: {error!r:.300}"
+            watchdog.wait_for_end(_DIAGNOSIS_SECONDS)
+            if isinstance(error, LostLink):
+                cause = str(error)
+            else:
+                traceback.print_exc()
+                cause = f"{name} failed: {error!r:.300}"
             watchdog.end(cause)
             leave(cause)
         with suppress(OSError):  # the next read finds the link closed

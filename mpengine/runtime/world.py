@@ -22,7 +22,8 @@ _worlds: "weakref.WeakSet[World]" = weakref.WeakSet()
 class World:
     """Rank 0's links to the other ranks. Once any rank is lost, the whole world has failed."""
 
-    def __init__(self, address: str, peers: list[Peer]) -> None:
+    def __init__(self, address: str, peers: list[Peer], is_mpi: bool = False) -> None:
+        self.is_mpi = is_mpi  # whether an MPI launcher started the ranks
         self.size = len(peers) + 1
         self.addresses = [address, *(peer.address for peer in peers)]
         self.failure: str | None = None

@@ -7,6 +7,8 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
+from mpengine.kernels.cpu.jit import Kernel
+from mpengine.kernels.cpu.tape import Tape
 from mpengine.kernels.interface import (
     Activation,
     Affine,
@@ -109,24 +111,14 @@ class TrainingOperators(TorchOperators):
         return x.index_select(0, rows)  # its gradient is far cheaper than that of x[rows]
 
 
-class SharingTrainingOperators(TrainingOperators):
-    """For CPU ranks, which sum through shared memory with generation's own kernel."""
+class CpuTrainingOperators(TrainingOperators):
+    """For CPU ranks, which sum with generation's own kernels."""
 
-    capabilities = Capabilities(gradients=True, shared_memory_sum=True)
+    capabilities = Capabilities(gradients=True, calls_kernels=True)
 
-    def shared_segment_bytes(self, ranks: int) -> int:
-        from mpengine.kernels.cpu.shared_sum import segment_bytes
-
-        return segment_bytes(ranks)
-
-    def sum_in_shared_memory(self, x: Tensor, segment: Tensor, rank: int, ranks: int) -> None:
-        from mpengine.kernels.cpu.shared_sum import shared_sum
-        from mpengine.kernels.cpu.tape import Tape
-
-        assert x.is_contiguous()
-        assert x.dtype == torch.float32
+    def call_kernel(self, kernel: Kernel, /, **arguments: Tensor | int) -> None:
         tape = Tape(threads=1)
-        tape.add(shared_sum, 1, x=x, count=x.numel(), segment=segment, rank=rank, ranks=ranks)
+        tape.add(kernel, 1, **arguments)
         tape.seal()
         tape.replay()
 

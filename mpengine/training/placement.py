@@ -9,7 +9,7 @@ import torch
 from mpengine.errors import InputError
 from mpengine.options.training import Recipe, RunOptions
 from mpengine.runtime.groups import Groups, choose_group_size
-from mpengine.runtime.setup import Host, choose_device, ranks_on
+from mpengine.runtime.setup import Host, choose_device, memory_of_ranks
 from mpengine.training.base import Base
 from mpengine.training.memory import Workload, fit_into_memory
 from mpengine.training.optimizer import OptimizerSettings
@@ -61,7 +61,7 @@ def place(
         group_size=len(hosts) // replicas,
         replicas=replicas,
     )
-    memory = min(_memory_of_rank(host, hosts, device) for host in hosts)
+    memory = min(memory_of_ranks(hosts, device))
     fit = fit_into_memory(workload, memory, device, options)
     _log.info(
         "training %s weights in %s on %s, in %d replica(s) of %d rank(s)%s",
@@ -83,10 +83,3 @@ def place(
         zero_stage=zero_stage_for(replicas, options),
     )
     return setup, fit.micro_batch_tokens
-
-
-def _memory_of_rank(host: Host, hosts: list[Host], device: str) -> float:
-    neighbours = len(ranks_on(host, hosts))
-    if device == "cuda":
-        return host.gpu_memory / math.ceil(neighbours / host.gpus)
-    return host.memory / neighbours

@@ -11,13 +11,12 @@ from torch import Tensor
 from mpengine.errors import InputError
 from mpengine.kernels.cpu.target import IS_SUPPORTED
 from mpengine.model.config import ModelConfig, Shapes
-from mpengine.mpu.shared_memory import SegmentName
 from mpengine.options import EngineOptions
 from mpengine.runtime.member import Meeting, Member
 from mpengine.runtime.setup import Host, claim_device
 from mpengine.training.batches import MicroBatch
 from mpengine.training.model import TrainingModel
-from mpengine.training.operators import SharingTrainingOperators, TrainingOperators
+from mpengine.training.operators import CpuTrainingOperators, TrainingOperators
 from mpengine.training.optimizer import GroupOptimizer, Optimizer, OptimizerSettings
 from mpengine.training.zero import ZeroOptimizer, join_world
 
@@ -67,17 +66,16 @@ class TrainingRank(Member):
             return torch.cuda.is_bf16_supported(including_emulation=False)
         return torch.cpu._is_avx512_bf16_supported()
 
-    def configure(self, world_rank: int, setup: TrainingSetup) -> SegmentName | None:
+    def configure(self, world_rank: int, setup: TrainingSetup) -> bool:
         self._setup = setup
-        self._world_rank = world_rank
         self._received: dict[str, Tensor] = {}
         self._signal_handlers: dict[int, Any] = {}
         if world_rank:  # a launcher signals every rank, but rank 0 needs them all to save
             for number in STOP_SIGNALS:
                 self._signal_handlers[number] = signal.signal(number, signal.SIG_IGN)
         device = claim_device(world_rank, setup.options, setup.hosts)
-        can_share = device.type == "cpu" and IS_SUPPORTED
-        ops = (SharingTrainingOperators if can_share else TrainingOperators)(device, setup.dtype)
+        has_kernels = device.type == "cpu" and IS_SUPPORTED
+        ops = (CpuTrainingOperators if has_kernels else TrainingOperators)(device, setup.dtype)
         return self._join(ops, world_rank, setup.group_size, setup.options)
 
     def join_world(self, meeting: Meeting) -> None:

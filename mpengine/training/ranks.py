@@ -40,7 +40,7 @@ class ParallelModel:
         self._groups = groups
         self._everyone = groups.everyone
         self._micro_batch_tokens = micro_batch_tokens
-        groups.configure(lambda rank: (rank, setup))
+        groups.configure(setup)
         for name in setup.shapes:
             self._send(name, read(name))
         self._everyone.call("build")

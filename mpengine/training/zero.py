@@ -15,7 +15,8 @@ from torch import Tensor
 
 from mpengine.mpu.process_groups import ProcessGroups
 from mpengine.options import EngineOptions
-from mpengine.runtime.member import Meeting, uses_nccl
+from mpengine.runtime.member import Meeting
+from mpengine.runtime.setup import uses_nccl
 from mpengine.training.batches import MicroBatch, join
 from mpengine.training.model import TrainingModel
 from mpengine.training.optimizer import MOST_GRADIENT_NORM, Optimizer, make_adamw

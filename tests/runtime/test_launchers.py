@@ -1,15 +1,13 @@
 import json
 import os
-import shutil
-import subprocess
 import sys
-from contextlib import ExitStack
 
 import pytest
 
 from mpengine import SamplingParams
-from tests.runtime.jobs import LAUNCHERS, job, launcher
-from tests.support import SCRIPT, command, run
+from mpengine.runtime.launch import find_launch
+from tests.runtime.jobs import LAUNCHERS, free_port, job, launcher
+from tests.support import SCRIPT, command, environment, run
 
 PARAMS = SamplingParams(seed=4, max_new_tokens=130, ignore_eos=True)
 FLAGS = ["--precision", "fp32", "--seed", 4, "--max-new-tokens", 130, "--ignore-eos"]
@@ -99,96 +97,75 @@ def test_two_jobs_share_a_machine(tiny, tmp_path):
         assert not [c for rank in a.ranks() for c in rank.net_connections() if c.status == "LISTEN"]
 
 
-@pytest.fixture
-def hosts():
-    """Two network namespaces joined by a cable. Gives each host's launcher, and a way to cut it."""
-    names = [f"mpe{os.getpid()}{side}" for side in "ab"]
-    if (
-        not shutil.which("ip")
-        or subprocess.run(["ip", "netns", "add", names[0]], capture_output=True).returncode
-    ):
-        pytest.skip("network namespaces need root and iproute2")
-
-    def ip(words):
-        subprocess.run(["ip", *words.split()], check=True)
-
-    def on(host, processes):
-        # Its own /proc and /dev/shm as well, so that no memory can be shared.
-        isolate = [
-            "unshare",
-            "--pid",
-            "--fork",
-            "--kill-child",
-            "--mount-proc",
-            "sh",
-            "-c",
-            'mount -t tmpfs none /dev/shm && "$@"',
-            "sh",
-        ]
-        meet = [
-            "--nnodes",
-            2,
-            "--node-rank",
-            host,
-            "--master-addr",
-            "10.77.0.1",
-            "--master-port",
-            29500,
-        ]
-        return [
-            "ip",
-            "netns",
-            "exec",
-            names[host],
-            *isolate,
-            sys.executable,
-            "-m",
-            "torch.distributed.run",
-            "--nproc-per-node",
-            processes,
-            *meet,
-            SCRIPT,
-        ]
-
-    with ExitStack() as stack:
-        stack.callback(ip, f"netns del {names[0]}")
-        ip(f"netns add {names[1]}")
-        stack.callback(ip, f"netns del {names[1]}")
-        ip(f"-n {names[0]} link add cable type veth peer name cable netns {names[1]}")
-        for index, name in enumerate(names, 1):
-            ip(f"-n {name} addr add 10.77.0.{index}/24 dev cable")
-            ip(f"-n {name} link set cable up")
-            ip(f"-n {name} link set lo up")
-        yield on, lambda: ip(f"-n {names[1]} link set cable down")
+SLURM_STEP = {"SLURM_JOB_ID": "7", "SLURM_STEP_ID": "0", "SLURM_STEP_NUM_NODES": "1"}
 
 
-@pytest.mark.parametrize("processes", [1, 2], ids=["a group spans them", "a replica on each"])
-def test_two_hosts_write_what_one_would(hosts, batch, tmp_path, processes):
-    (on, _), (flags, expected) = hosts, batch
-    with (
-        job([*on(0, processes), *flags], tmp_path, "a") as a,
-        job([*on(1, processes), *flags], tmp_path, "b") as b,
-    ):
-        assert (a.process.wait(150), b.process.wait(60)) == (0, 0), a.stderr + b.stderr
-        assert (a.stdout, b.stdout) == (expected, "")
+@pytest.mark.parametrize("shares_home", [True, False])
+def test_the_tasks_of_a_slurm_step_form_one_job(tiny, exact, tmp_path, shares_home):
+    variables = SLURM_STEP | {"SLURM_STEP_NUM_TASKS": "2", "PMIX_RANK": "0"}
+    if not shares_home:
+        variables |= {"MASTER_ADDR": "127.0.0.1", "MASTER_PORT": str(free_port())}
+
+    def task(rank):
+        own = {"SLURM_PROCID": rank, "HOME": tmp_path / str(0 if shares_home else rank)}
+        settings = [f"{name}={value}" for name, value in (variables | own).items()]
+        words = [sys.executable, SCRIPT, "--model", tiny.folder, "--prompt", "春风", *FLAGS]
+        return job(["env", *settings, *words], tmp_path, f"task{rank}")
+
+    with task(1) as second, task(0) as first:
+        assert (first.process.wait(120), second.process.wait(60)) == (0, 0), first.stderr
+        expected = exact.generate(["春风"], PARAMS)[0].text + "\n"
+        assert (first.stdout, second.stdout) == (expected, "")
+    assert not list(tmp_path.glob("*/.cache/mpengine/step-*"))
 
 
-def test_a_cut_cable_ends_in_a_timeout_on_both_hosts(hosts, tiny, tmp_path):
-    on, cut = hosts
-    flags = [
-        "--model",
-        tiny.folder,
-        "--prompt",
-        "春",
-        "--max-new-tokens",
-        -1,
-        "--ignore-eos",
-        "--timeout",
-        3,
-    ]
-    with job([*on(0, 1), *flags], tmp_path, "a") as a, job([*on(1, 1), *flags], tmp_path, "b") as b:
-        a.wait_until(lambda: a.stdout)
-        cut()
-        assert 0 not in (a.process.wait(60), b.process.wait(60))
-        assert "rank 1 timed out" in a.stderr
-        assert "rank 0 timed out" in b.stderr
+SRUN = "SLURM_PROCID=1 SLURM_NTASKS=4 SLURM_STEP_NUM_TASKS=4"
+
+
+@pytest.mark.parametrize(
+    ("variables", "expected"),
+    [
+        (SRUN, (1, 4, "slurm")),
+        (f"{SRUN} PMI_RANK=1 PMI_SIZE=4", (1, 4, "slurm")),  # srun --mpi=pmi2
+        (f"{SRUN} PMI_RANK=5 PMI_SIZE=8 MPI_LOCALNRANKS=2", (5, 8, "mpi")),  # MPICH, on srun
+        (f"{SRUN} OMPI_COMM_WORLD_RANK=5 OMPI_COMM_WORLD_SIZE=8", (5, 8, "mpi")),
+        (f"{SRUN} RANK=5 WORLD_SIZE=8", (5, 8, "torch")),
+        (f"{SRUN} RANK=0 WORLD_SIZE=1", None),  # each task is a torchrun of its own
+        (f"{SRUN} SLURM_PTY_PORT=1", None),
+        ("SLURM_PROCID=0 SLURM_NTASKS=4", None),  # a batch script
+        ("RANK=3", None),
+    ],
+)
+def test_the_innermost_launcher_gives_a_process_its_place(monkeypatch, variables, expected):
+    monkeypatch.setattr(os, "environ", dict(word.split("=") for word in variables.split()))
+    assert find_launch() == expected
+
+
+def test_under_pmix_the_size_comes_from_mpi(tiny, exact):
+    as_pmix = "import os, mpi4py.MPI; os.environ['PMIX_RANK'] = os.environ.pop('PMI_RANK')"
+    program = f"{as_pmix}; from mpengine.cli.main import main; main()"
+    flags = ["generate", "--model", tiny.folder, "--prompt", "春风", *FLAGS]
+    done = run([*launcher("mpiexec"), "-c", program, *flags])
+    expected = exact.generate(["春风"], PARAMS)[0].text + "\n"
+    assert (done.returncode, done.stdout) == (0, expected), done.stderr
+
+
+def test_an_mpi4py_for_another_mpi_is_refused(tiny):
+    """Ours is MPICH's, which finds no launcher that it knows here, and so runs alone."""
+    variables = environment(OMPI_COMM_WORLD_RANK="1", OMPI_COMM_WORLD_SIZE="2")
+    done = run(command("generate", "--model", tiny.folder, "--prompt", "春"), env=variables)
+    assert (done.returncode, done.stdout) == (2, "")
+    assert "this is rank 1 of 2, but mpi4py's MPICH makes it rank 0 of 1" in done.stderr
+
+
+@pytest.mark.skipif(len(os.sched_getaffinity(0)) < 2, reason="needs two cores")
+@pytest.mark.parametrize("chosen", [{}, {"OMPI_MCA_hwloc_base_binding_policy": "core"}])
+def test_open_mpis_binding_to_one_core_is_undone_unless_the_user_chose_it(chosen):
+    cores = os.sched_getaffinity(0)
+    program = (
+        "import os; from mpengine.runtime.startup import launcher_world; "
+        "launcher_world(); print(len(os.sched_getaffinity(0)))"
+    )
+    variables = environment(OMPI_COMM_WORLD_LOCAL_SIZE="1", **chosen)
+    done = run(["taskset", "-c", min(cores), sys.executable, "-c", program], env=variables)
+    assert int(done.stdout) == (1 if chosen else len(cores))

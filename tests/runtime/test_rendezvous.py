@@ -10,6 +10,7 @@ import pytest
 
 from mpengine import EngineError
 from mpengine.runtime import rendezvous
+from mpengine.runtime.channels import Channel
 from mpengine.runtime.launch import LOOPBACK, Launch
 
 
@@ -17,14 +18,13 @@ from mpengine.runtime.launch import LOOPBACK, Launch
 def notices(monkeypatch):
     notices = queue.Queue()
 
-    class Channel:
+    class Queued(Channel):
         host = LOOPBACK
-        is_one_host = True
 
         def broadcast(self, notice):
             return notices.put(notice) if notice else notices.get(timeout=60)
 
-    monkeypatch.setattr(rendezvous, "_launcher_channel", lambda launch: Channel())
+    monkeypatch.setattr(rendezvous, "launcher_channel", lambda launch: Queued())
     return notices
 
 
@@ -33,7 +33,7 @@ def in_background(function, rank, size=2):
 
     def run():
         try:
-            future.set_result(function(Launch(rank, size, is_mpi=False)))
+            future.set_result(function(Launch(rank, size, "torch")))
         except Exception as error:
             future.set_exception(error)
 
@@ -43,22 +43,22 @@ def in_background(function, rank, size=2):
 
 @pytest.mark.parametrize("said", [b"", b"\0\0", b"GET / HTTP/1.1\r\n\r\n"])
 def test_a_stray_connection_does_not_keep_a_rank_from_joining(notices, said):
-    gathering = in_background(rendezvous.gather_peers, 0)
+    gathering = in_background(rendezvous.gather_world, 0)
     notice = notices.get(timeout=60)
     with socket.create_connection((LOOPBACK, int(notice.split()[1]))) as stray:
         stray.sendall(said)
         notices.put(notice)
         link = in_background(rendezvous.reach_first_rank, 1).result(20)
-        _, [peer] = gathering.result(20)
+        world = gathering.result(20)
     link.send(pickle.dumps("hello"))
-    assert peer.link.receive() == "hello"
+    assert world.receive(1) == "hello"
+    world.close()
     link.close()
-    peer.link.close()
 
 
 def test_a_rank_that_never_joins_is_named_even_beside_a_silent_connection(notices, monkeypatch):
-    monkeypatch.setattr(rendezvous, "_JOIN_SECONDS", 2)
-    gathering = in_background(rendezvous.gather_peers, 0)
+    monkeypatch.setattr(Channel, "join_seconds", 2)
+    gathering = in_background(rendezvous.gather_world, 0)
     with (
         socket.create_connection((LOOPBACK, int(notices.get(timeout=60).split()[1]))),
         pytest.raises(EngineError, match=r"ranks \[1\] did not join"),
@@ -67,7 +67,7 @@ def test_a_rank_that_never_joins_is_named_even_beside_a_silent_connection(notice
 
 
 def test_a_rank_gives_up_on_a_rank_0_that_never_answers(notices, monkeypatch):
-    monkeypatch.setattr(rendezvous, "_JOIN_SECONDS", 0.2)
+    monkeypatch.setattr(Channel, "join_seconds", 0.2)
     with socket.create_server((LOOPBACK, 0)) as stopped:
         notices.put(f"{LOOPBACK} {stopped.getsockname()[1]} key")
         with pytest.raises(EngineError, match=r"rank 0 .* did not answer"):

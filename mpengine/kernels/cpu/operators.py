@@ -7,7 +7,7 @@ import numba
 import torch
 from torch import Tensor
 
-from mpengine.kernels.cpu import attention, head, linear, prepare, rowwise, sampling, shared_sum
+from mpengine.kernels.cpu import attention, head, linear, prepare, rowwise, sampling
 from mpengine.kernels.cpu.elementary import ACTIVATIONS
 from mpengine.kernels.cpu.formats import (
     BF16,
@@ -83,7 +83,7 @@ class CpuOperators(Operators):
         draft_model=True,
         screens_head=True,
         uses_input_power=True,
-        shared_memory_sum=True,
+        calls_kernels=True,
     )
 
     def __init__(self, settings: OperatorSettings) -> None:
@@ -308,14 +308,8 @@ class CpuOperators(Operators):
     def call(self, update: Callable[[Tensor], None], x: Tensor) -> None:
         self._tape.add_python(partial(update, x.detach()))
 
-    def shared_segment_bytes(self, ranks: int) -> int:
-        return shared_sum.segment_bytes(ranks)
-
-    def sum_in_shared_memory(self, x: Tensor, segment: Tensor, rank: int, ranks: int) -> None:
-        count = len(x) * x.stride(0)
-        self._tape.add(
-            shared_sum.shared_sum, 1, x=x, count=count, segment=segment, rank=rank, ranks=ranks
-        )
+    def call_kernel(self, kernel: Kernel, /, **arguments: Tensor | int) -> None:
+        self._tape.add(kernel, 1, **arguments)
 
     def shortlist(
         self,

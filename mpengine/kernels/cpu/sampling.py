@@ -77,7 +77,7 @@ def _score(
 
 
 @helper
-def _draw(weights: Floats, indices: Indices, count: int, first_id: int, settings: Any) -> int:
+def draw(weights: Floats, indices: Indices, count: int, first_id: int, settings: Any) -> int:
     """`noise.draw` as a race: each token arrives after an exponential wait divided by its weight.
 
     A winner with too much weight above it is outside the nucleus. It rules out itself and all
@@ -146,7 +146,7 @@ def shortlist(
         if 0 < top_k < count:
             count = keep_best(values, indices, count, top_k)
         if settings.inverse_temperature and count:
-            indices[0] = indices[_draw(values, indices, count, first_id, settings)]
+            indices[0] = indices[draw(values, indices, count, first_id, settings)]
             count = 1
 
         out = at(lists, row * padded(LIST_WIDTH))

@@ -18,14 +18,15 @@ from mpengine.kernels.cpu.intrinsics import (
     yield_core,
 )
 from mpengine.kernels.cpu.jit import Bytes, Floats, Integers, Kernel, helper
+from mpengine.kernels.cpu.pairwise import add_pairwise, copy_floats
 
-_SLOT_FLOATS = 1 << 15
+SLOT_FLOATS = 1 << 15
 _HEADER_WORDS = 16  # two cache lines, since processors fetch them in pairs
 _ROUNDS, _CORE = range(2)  # in a rank's header: the rounds it has written, and where it last ran
 
 
 def segment_bytes(ranks: int) -> int:
-    return (ranks + 1) * _HEADER_WORDS * 8 + 2 * ranks * _SLOT_FLOATS * 4
+    return (ranks + 1) * _HEADER_WORDS * 8 + 2 * ranks * SLOT_FLOATS * 4
 
 
 @helper
@@ -39,24 +40,24 @@ def _shares_core(headers: Integers, rank: int, ranks: int) -> bool:
 
 @Kernel
 def shared_sum(
-    task: int, tasks: int, x: Floats, count: int, segment: Bytes, rank: int, ranks: int
-) -> None:
+    task: int, tasks: int, x: Floats, count: int, segment: Bytes, rank: int, ranks: int,
+    terms: int, scratch: Floats,
+) -> None:  # fmt: skip
+    """Every rank's x becomes the sum of the first `terms` ranks'. With 1, that is a broadcast."""
     is_aborted = pointer_to(segment, np.int64)
     headers = at(is_aborted, _HEADER_WORDS)
     banks = pointer_to(at(headers, ranks * _HEADER_WORDS), float32)
     own_header = at(headers, rank * _HEADER_WORDS)
-    for first in range(0, count, _SLOT_FLOATS):
+    for first in range(0, count, SLOT_FLOATS):
         part = at(x, first)
-        size = min(_SLOT_FLOATS, count - first)
+        size = min(SLOT_FLOATS, count - first)
         rounds = own_header[_ROUNDS]
-        bank = at(banks, rounds % 2 * ranks * _SLOT_FLOATS)
-        slot = at(bank, rank * _SLOT_FLOATS)
-        for i in range(size):
-            slot[i] = part[i]
+        bank = at(banks, rounds % 2 * ranks * SLOT_FLOATS)
+        if rank < terms:
+            copy_floats(at(bank, rank * SLOT_FLOATS), part, size)
         own_header[_CORE] = current_core()
         atomic_increment(at(own_header, _ROUNDS))
 
-        # In rank order, so that every rank gets the same bits.
         for peer in range(ranks):
             spins = 0
             while atomic_load(at(headers, peer * _HEADER_WORDS + _ROUNDS)) <= rounds:
@@ -66,6 +67,4 @@ def shared_sum(
                     yield_core()
                 else:
                     spins = spin(spins)
-            slot = at(bank, peer * _SLOT_FLOATS)
-            for i in range(size):
-                part[i] = part[i] + slot[i] if peer else slot[i]
+        add_pairwise(part, size, bank, SLOT_FLOATS, terms, rank, part, scratch)

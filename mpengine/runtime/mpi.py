@@ -1,0 +1,65 @@
+"""Starting and ending MPI, through mpi4py."""
+
+import threading
+from concurrent.futures import Future
+from functools import cache
+from types import ModuleType
+
+from mpengine.errors import InputError
+
+_FINALIZE_SECONDS = 5  # it waits for every rank, and one may be gone by now
+
+
+class _Session(threading.Thread):
+    """MPI must be ended by the thread that started it, and ours may be stuck or busy by then."""
+
+    def __init__(self) -> None:
+        super().__init__(name="mpengine-mpi", daemon=True)
+        self.library: Future[ModuleType] = Future()
+        self.is_over = threading.Event()
+
+    def run(self) -> None:
+        try:
+            import mpi4py
+
+            mpi4py.rc.finalize = False  # at exit, that would wait for ever after a rank's loss
+            from mpi4py import MPI
+        except (ImportError, RuntimeError) as error:
+            message = f"MPI needs mpengine's mpi extra, and a library for it ({error})"
+            self.library.set_exception(InputError(message))
+            return
+        self.library.set_result(MPI)
+        self.is_over.wait()
+        MPI.Finalize()
+
+
+_session = _Session()
+
+
+@cache
+def load_mpi() -> ModuleType:
+    """Every rank of the launcher must call this, since starting MPI waits for them all."""
+    if _session.ident is None:
+        _session.start()
+    return _session.library.result()
+
+
+def start_mpi(rank: int, size: int) -> ModuleType:
+    """The library, if it gives this process the place that the launcher did."""
+    mpi = load_mpi()
+    found = mpi.COMM_WORLD.Get_rank(), mpi.COMM_WORLD.Get_size()
+    if found != (rank, size):
+        vendor, _ = mpi.get_vendor()
+        raise InputError(
+            f"this is rank {rank} of {size}, but mpi4py's {vendor} makes it rank {found[0]} of "
+            f"{found[1]}: launch with that MPI's mpiexec, "
+            "or set MPI4PY_LIBMPI to the launcher's libmpi"
+        )
+    return mpi
+
+
+def end_mpi() -> None:
+    """After a job that ended well. A launcher takes a rank that leaves without this for lost."""
+    if _session.is_alive():
+        _session.is_over.set()
+        _session.join(_FINALIZE_SECONDS)
