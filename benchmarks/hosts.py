@@ -28,6 +28,7 @@ TORCHRUN = "two hosts, torchrun"
 MPIEXEC = "two hosts, mpiexec"
 PLAIN = "two hosts, no speculation"
 MPI = "two hosts, mpiexec, MPI's sums"
+REPLICAS = "a replica on each of two hosts"
 GLOO = "two hosts, gloo"
 
 _LEAST_GAIN = 1.6  # from a second host,
@@ -56,6 +57,7 @@ def layouts(hosts: namespaces.Hosts, cores: list[int]) -> dict[str, Layout]:
         TORCHRUN: Layout(torchrun(), {}),
         MPIEXEC: Layout([[*hosts.on(0), *hosts.mpiexec()]], {}),
         MPI: Layout([[*hosts.on(0), *hosts.mpiexec()]], {"distributed_backend": "mpi"}),
+        REPLICAS: Layout(torchrun(), {"model_parallel": 1}),
         PLAIN: Layout(torchrun(), {"speculate": False}),
         GLOO: Layout(torchrun(), {"distributed_backend": "gloo"}),
     }
@@ -101,7 +103,7 @@ def parse_arguments() -> tuple[argparse.ArgumentParser, argparse.Namespace]:
     parser = argparse.ArgumentParser(prog="python -m benchmarks.hosts", description=__doc__)
     add_work_arguments(parser, ["single", "prefill", "batch", "beam"])
     parser.add_argument("--precision", default="int8")
-    parser.add_argument("--only", nargs="+", default=usual, choices=[*usual, MPI, PLAIN, GLOO])
+    parser.add_argument("--only", nargs="+", default=usual, choices=[*usual, MPI, REPLICAS, PLAIN, GLOO])
     parser.add_argument("--delay", type=float, help="milliseconds each way; needs VDE's wirefilter")
     parser.add_argument("--rate", help="of each host's cable, such as 1gbit")
     return parser, parser.parse_args()
@@ -138,7 +140,7 @@ def main() -> None:
             label: take_turns(contenders, ids, work, seeds.take(work, work.warm_ups + args.repeats))
             for label, work in workloads.items()
         }
-        in_two = [each for name, each in contenders.items() if name not in (ONE_CORE, THREADS)]
+        in_two = [each for name, each in contenders.items() if name.startswith("two ")]
         texts = [contender.call(generated_tokens).result() for contender in in_two]
         for name, contender in contenders.items():
             for link in re.findall("a sum across .*", contender.log()):

@@ -44,8 +44,8 @@ SAMPLING = {"do_sample": True, "temperature": 0.9, "top_p": 0.95}
 
 HELD_OUT_SHARE = 0.02
 VOCABULARY_CI_WEIGHT = 20  # a character of a 词 counts as this many of a 诗
-# In each of the two stages: how often a 词 is shown in an epoch, and the 诗 that are most like 词.
-REPEATS = {"broad": (2.5, 1.6), "final": (10, 1.6)}
+# In each stage: how often a 词 is shown in an epoch, and the 诗 that are most like 词.
+REPEATS = {"broad": (2.5, 1.6), "long": (1.2, 1.6), "final": (5, 1.6)}
 LEAST_SHI_SHARE = 0.15  # of those repeats, for the 诗 that are least like 词
 COUPLET_SHARE = 0.15  # of 律诗, whose parallel lines also serve as a couplet
 SONG_COUNT = 3000

@@ -1,13 +1,14 @@
 """Starting and ending MPI, through mpi4py."""
 
+import os
 import threading
 from concurrent.futures import Future
-from functools import cache
 from types import ModuleType
 
 from mpengine.errors import InputError
 
 _FINALIZE_SECONDS = 5  # it waits for every rank, and one may be gone by now
+_ADVICE = "launch with that MPI's mpiexec, or set MPI4PY_LIBMPI to the launcher's libmpi"
 
 
 class _Session(threading.Thread):
@@ -20,23 +21,38 @@ class _Session(threading.Thread):
 
     def run(self) -> None:
         try:
-            import mpi4py
-
-            mpi4py.rc.finalize = False  # at exit, that would wait for ever after a rank's loss
-            from mpi4py import MPI
-        except (ImportError, RuntimeError) as error:
-            message = f"MPI needs mpengine's mpi extra, and a library for it ({error})"
-            self.library.set_exception(InputError(message))
+            mpi = _import_mpi()
+        except InputError as error:
+            self.library.set_exception(error)
             return
-        self.library.set_result(MPI)
+        if not mpi.Is_initialized():
+            mpi.Init_thread(mpi.THREAD_MULTIPLE)  # any of a step's threads may run a sum
+        self.library.set_result(mpi)
         self.is_over.wait()
-        MPI.Finalize()
+        mpi.Finalize()
+
+
+def _import_mpi() -> ModuleType:
+    is_open_mpi = "OMPI_COMM_WORLD_RANK" in os.environ
+    if is_open_mpi and "MPI4PY_LIBMPI" not in os.environ:
+        os.environ.setdefault("MPI4PY_MPIABI", "openmpi")  # its wheel takes the first that it finds
+    try:
+        import mpi4py
+
+        mpi4py.rc.initialize = False
+        mpi4py.rc.finalize = False  # at exit, that would wait for ever after a rank's loss
+        from mpi4py import MPI
+    except (ImportError, RuntimeError) as error:
+        raise InputError(f"MPI needs mpengine's mpi extra, and its library ({error})") from None
+    vendor, _ = MPI.get_vendor()
+    if is_open_mpi and "MPICH" in vendor:  # which would abort the process as it starts
+        raise InputError(f"Open MPI started this job, but mpi4py uses {vendor}: {_ADVICE}")
+    return MPI
 
 
 _session = _Session()
 
 
-@cache
 def load_mpi() -> ModuleType:
     """Every rank of the launcher must call this, since starting MPI waits for them all."""
     if _session.ident is None:
@@ -52,8 +68,7 @@ def start_mpi(rank: int, size: int) -> ModuleType:
         vendor, _ = mpi.get_vendor()
         raise InputError(
             f"this is rank {rank} of {size}, but mpi4py's {vendor} makes it rank {found[0]} of "
-            f"{found[1]}: launch with that MPI's mpiexec, "
-            "or set MPI4PY_LIBMPI to the launcher's libmpi"
+            f"{found[1]}: {_ADVICE}"
         )
     return mpi
 

@@ -150,12 +150,19 @@ def test_under_pmix_the_size_comes_from_mpi(tiny, exact):
     assert (done.returncode, done.stdout) == (0, expected), done.stderr
 
 
-def test_an_mpi4py_for_another_mpi_is_refused(tiny):
-    """Ours is MPICH's, which finds no launcher that it knows here, and so runs alone."""
-    variables = environment(OMPI_COMM_WORLD_RANK="1", OMPI_COMM_WORLD_SIZE="2")
+@pytest.mark.parametrize(
+    ("launched", "cause"),
+    [
+        ({"OMPI_COMM_WORLD_RANK": "1", "OMPI_COMM_WORLD_SIZE": "2"}, "but mpi4py uses MPICH"),
+        ({"PMI_RANK": "1", "PMI_SIZE": "2"}, "rank 1 of 2, but mpi4py's MPICH makes it rank 0 of 1"),
+    ],
+)
+def test_an_mpi4py_for_another_mpi_is_refused(tiny, launched, cause):
+    """MPICH finds no launcher that it can talk to here, and so would run alone."""
+    variables = environment(MPI4PY_MPIABI="mpich", **launched)
     done = run(command("generate", "--model", tiny.folder, "--prompt", "春"), env=variables)
     assert (done.returncode, done.stdout) == (2, "")
-    assert "this is rank 1 of 2, but mpi4py's MPICH makes it rank 0 of 1" in done.stderr
+    assert cause in done.stderr
 
 
 @pytest.mark.skipif(len(os.sched_getaffinity(0)) < 2, reason="needs two cores")
