@@ -4,12 +4,15 @@ from pydoc_data.topics import topics
 from types import SimpleNamespace
 
 import pytest
+from huggingface_hub import constants
 
 from mpengine import Engine
 from tests.support import save_model
 
 # The GPU has a command of its own: benchmarks.gpu.
 os.environ.setdefault("CUDA_VISIBLE_DEVICES", "")
+# transformers downloads the reference models itself, and its client fails on a timeout of weeks.
+constants.HF_HUB_ETAG_TIMEOUT = min(constants.HF_HUB_ETAG_TIMEOUT, 3600)
 
 
 @pytest.fixture(scope="session")

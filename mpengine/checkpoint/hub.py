@@ -37,6 +37,8 @@ from mpengine.errors import InputError
 _log = logging.getLogger(__name__)
 
 TIMEOUT_SECONDS = 15.0  # for the calls that the library would wait for without end
+# HF_HUB_ETAG_TIMEOUT may be huge, to mean "never". Past 24 days, that overflows the client's epoll.
+_LONGEST_TIMEOUT_SECONDS = 24 * 3600
 _COMMIT = re.compile("[0-9a-f]{40}")
 _REFUSALS = (errors.RepositoryNotFoundError, errors.RevisionNotFoundError)  # gating is one too
 _SMALL_FILES = [
@@ -171,7 +173,8 @@ def _bounded_requests() -> Iterator[None]:
     def bound(request: Any) -> None:
         timeouts = request.extensions["timeout"]
         request.extensions["timeout"] = {
-            phase: seconds or TIMEOUT_SECONDS for phase, seconds in timeouts.items()
+            phase: min(seconds or TIMEOUT_SECONDS, _LONGEST_TIMEOUT_SECONDS)
+            for phase, seconds in timeouts.items()
         }
 
     hooks = huggingface_hub.get_session().event_hooks["request"]

@@ -142,6 +142,13 @@ def test_a_silent_hub_is_given_up_on(hub, versions, monkeypatch, route):
         open_model(NAME)
 
 
+def test_a_timeout_of_years_is_no_error(hub, versions, monkeypatch):
+    monkeypatch.setattr(constants, "HF_HUB_ETAG_TIMEOUT", 10**9)
+    monkeypatch.setattr(constants, "HF_HUB_DOWNLOAD_TIMEOUT", 10**9)
+    commit = hub.push(NAME, versions[0])
+    assert open_model(NAME).folder.name == commit
+
+
 def test_a_tag_that_was_downloaded_opens_offline_with_a_warning(hub, versions, caplog):
     commit = hub.push(NAME, versions[0], "v1")
     open_model(NAME, revision="v1")
