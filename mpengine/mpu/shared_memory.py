@@ -1,5 +1,6 @@
 """Sums between the ranks of one Linux host, through a segment of memory that they all map."""
 
+import ctypes
 import mmap
 import os
 import secrets
@@ -12,12 +13,23 @@ from mpengine.kernels.cpu.shared_sum import SLOT_FLOATS, segment_bytes, shared_s
 from mpengine.kernels.interface import Operators
 from mpengine.mpu.communicator import Communicator, stored_floats
 
+_MFD_CLOEXEC = 1
+
 
 class SegmentName(NamedTuple):
     """Where another process on this host finds a segment, and how it knows it for the right one."""
 
     path: str
     label: str
+
+
+def _create_memory_file(label: str) -> int:
+    """As `os.memfd_create`, which a Python that was built against an old glibc lacks."""
+    descriptor = ctypes.CDLL(None, use_errno=True).memfd_create(label.encode(), _MFD_CLOEXEC)
+    if descriptor < 0:
+        code = ctypes.get_errno()
+        raise OSError(code, os.strerror(code))
+    return descriptor
 
 
 class Segment:
@@ -28,7 +40,7 @@ class Segment:
 
     def __init__(self, ranks: int) -> None:
         label = f"mpengine-{secrets.token_hex(16)}"
-        self._file = os.fdopen(os.memfd_create(label), "wb")
+        self._file = os.fdopen(_create_memory_file(label), "wb")
         self._file.truncate(segment_bytes(ranks))
         self.name = SegmentName(f"/proc/{os.getpid()}/fd/{self._file.fileno()}", label)
 

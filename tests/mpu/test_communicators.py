@@ -1,6 +1,8 @@
+import os
 import queue
 import socket
 import threading
+from contextlib import closing
 from types import SimpleNamespace
 
 import pytest
@@ -13,7 +15,7 @@ from mpengine.model import decoder
 from mpengine.mpu.distributed import GlooCommunicator, Membership, NcclCommunicator
 from mpengine.mpu.group import partition
 from mpengine.mpu.hosts import HostsCommunicator
-from mpengine.mpu.shared_memory import SharedMemoryCommunicator
+from mpengine.mpu.shared_memory import Segment, SharedMemoryCommunicator
 from mpengine.runtime.link import Link
 from tests.support import save_model
 
@@ -57,6 +59,12 @@ def test_sums_are_part_of_the_recorded_step(tiny, monkeypatch, transport, kind):
     with Engine(tiny.folder, model_parallel=2, **OVER[transport]) as engine:
         assert len(engine.generate([[4, 5]], PARAMS)[0].token_ids) == 50
     assert 0 < len(recorded) < 25 * SUMS_A_STEP  # Python sees only those of each new shape
+
+
+def test_a_segment_is_made_by_a_python_without_memfd_create(monkeypatch):
+    monkeypatch.delattr(os, "memfd_create", raising=False)
+    with closing(Segment(ranks=2)) as segment:
+        assert segment.name.label in os.readlink(segment.name.path)
 
 
 @pytest.mark.parametrize("ranks", [3, 5])
