@@ -56,6 +56,7 @@ def test_deepspeeds_own_checkpoint_loads(tmp_path, model):
     torch.save(shard_of(model, 0, 1), tmp_path / "weights.pt")
     (tmp_path / "train.py").write_text("""
 import deepspeed, torch
+deepspeed.ops.__compatible_ops__["deepspeed_shm_comm"] = False  # it would take minutes to build
 root = torch.nn.Module()
 for name, tensor in torch.load("weights.pt").items():
     *path, leaf = name.split(".")
@@ -72,8 +73,7 @@ engine, *_ = deepspeed.initialize(model=root, optimizer=optimizer, config={"trai
 engine.save_checkpoint(".")
 """)
     env = environment(LOCAL_RANK="0", GLOO_SOCKET_IFNAME="lo", DS_ACCELERATOR="cpu")
-    no_build = "import deepspeed.comm.torch as c; c.build_shm_op = lambda: None; import train"
-    done = run([sys.executable, "-c", no_build], cwd=tmp_path, env=env)
+    done = run([sys.executable, "train.py"], cwd=tmp_path, env=env)
     assert done.returncode == 0, done.stderr
     assert_loads(tmp_path, model, num_attention_heads=4)
 
