@@ -9,18 +9,14 @@ import os
 import shutil
 import subprocess
 import sys
-import timeit
 from concurrent.futures import Future, ThreadPoolExecutor, wait
 from contextlib import ExitStack, closing
 from functools import partial
-from itertools import product
 from pathlib import Path
-from typing import Any, NamedTuple
-from unittest.mock import patch
+from typing import NamedTuple
 
 import numpy as np
 import torch
-from torch.nn.attention import SDPBackend, sdpa_kernel
 
 from benchmarks import checkpoints, fidelity
 from benchmarks.contender import Contender, in_a_process, rate, take_turns
@@ -30,22 +26,19 @@ from benchmarks.tables import markdown_table
 from benchmarks.workloads import WORKLOADS, Workload, passages
 from mpengine import Engine, Result
 from mpengine.checkpoint.locate import BUNDLED
-from mpengine.decoding.blocks import blocks_for
-from mpengine.inspection import decode_logits, local_step
-from mpengine.model.plan import Plan, Query, Segment
+from mpengine.inspection import decode_logits
 
 DEFAULT_MODELS = ["124M", "774M", "CPM", "Qwen2.5-0.5B", "Qwen3-0.6B"]
 GPU_WORKLOADS = WORKLOADS | {"batch": Workload(prompts=32, prompt_tokens=32, new_tokens=64)}
 IDS = np.random.default_rng(0).integers(2, 5000, 4000).tolist()  # in every model's vocabulary
 
-# Short prompts take the decode kernels, and long ones flash attention and cuBLAS.
+# Short prompts take the decode kernels, and long ones tiled attention and cuBLAS.
 _CHECKED = [
     Workload(prompts=4, prompt_tokens=8, new_tokens=248),
     Workload(prompts=2, prompt_tokens=200, new_tokens=56),
 ]
 _LOGPROB_ERROR_FOR_KL = 100  # a log-probability may be off by this many times the bound on KL
 _REPEATS = 3
-_PREFILL_REPEATS = 6
 _VECTOR_NOISE = 0.1  # on biases and gains, which start at 0 and 1 and would hide a mistake
 _THREADS = 16  # that wait for other processes
 
@@ -66,14 +59,6 @@ ENTRIES = [
     Entry("transformers:fp16+cuda+compiled", ("batch",)),
 ]
 COLUMNS = list(dict.fromkeys(entry.contender for entry in ENTRIES))
-
-
-class PrefillMethod(NamedTuple):
-    is_compiled: bool  # by torch.compile
-    attention: str
-
-
-PREFILL_METHODS = [PrefillMethod(*each) for each in product((False, True), ("math", "flash"))]
 
 
 class Written(NamedTuple):
@@ -102,7 +87,8 @@ def _random_qwen(name: str) -> Path:
         return folder
     torch.manual_seed(0)
     config = AutoConfig.for_model(**checkpoints.QWEN_SHAPES[name]._asdict())
-    model = AutoModelForCausalLM.from_config(config, dtype=torch.bfloat16)
+    with torch.device("cuda"):  # drawing billions of numbers takes a CPU minutes
+        model = AutoModelForCausalLM.from_config(config, dtype=torch.bfloat16)
     for parameter in model.parameters():
         if parameter.dim() == 1:
             parameter.data += torch.randn_like(parameter) * _VECTOR_NOISE
@@ -173,30 +159,13 @@ def check_fidelity(folder: Path, has_flat_logits: bool = False) -> list[Check]:
     return checks
 
 
-def prefill_milliseconds(runner: Any, method: PrefillMethod) -> float:
-    step = local_step(runner.engine)
-    length = WORKLOADS["prefill"].prompt_tokens
-    blocks = list(range(blocks_for(length)))
-    plan = Plan([Segment(IDS[:length], 0, blocks, [Query(top_k=1)], wants_hidden=False)])
-    with ExitStack() as changes:
-        if method.is_compiled:  # all but our own launches, whose options torch.compile cannot trace
-            launch = torch.compiler.disable(step.ops.launch.__call__)
-            layers = [torch.compile(layer, dynamic=False) for layer in step.decoder.layers]
-            changes.enter_context(patch.object(step.ops, "launch", launch))
-            changes.enter_context(patch.object(step.decoder, "layers", layers))
-        if method.attention == "math":
-            changes.enter_context(sdpa_kernel(SDPBackend.MATH))
-        return 1000 * min(timeit.repeat(partial(step, plan), number=1, repeat=_PREFILL_REPEATS))
-
-
 def warm_up(contenders: dict[Entry, Contender]) -> list[Future]:
     """Start everything that compiles."""
-    calls = [
+    return [
         contender.call(rate, IDS, GPU_WORKLOADS[label], 0)
         for entry, contender in contenders.items()
         for label in entry.workloads
     ]
-    return calls + [contenders[OURS].call(prefill_milliseconds, each) for each in PREFILL_METHODS]
 
 
 def speed_table(model: str, contenders: dict[Entry, Contender]) -> str:
@@ -215,14 +184,6 @@ def speed_table(model: str, contenders: dict[Entry, Contender]) -> str:
     return markdown_table([f"{model}, tokens/s", *COLUMNS, "fp16 lead"], rows)
 
 
-def prefill_table(model: str, ours: Contender) -> str:
-    rows = []
-    for method in PREFILL_METHODS:
-        milliseconds = ours.call(prefill_milliseconds, method).result()
-        rows.append([method.attention, str(method.is_compiled), f"{milliseconds:.1f}"])
-    return markdown_table([f"{model}, attention", "torch.compile", "Prefill, ms"], rows)
-
-
 def show(section: str) -> None:
     """At once, so that a run which is cut short keeps what it found."""
     print(section, end="\n\n", flush=True)
@@ -236,13 +197,17 @@ def report_checks(checks: list[Future]) -> bool:
     return all(row.holds for row in rows)
 
 
-def run_family(models: list[str], threads: ThreadPoolExecutor, tests: Future) -> bool:
+def run_family(
+    models: list[str], threads: ThreadPoolExecutor, tests: Future, is_timed: bool
+) -> bool:
     """Check and time these models. The tests share the GPU, so the timing waits for them."""
     folders = list(threads.map(partial(in_a_process, model_folder), models))
     checks = [
         threads.submit(in_a_process, check_fidelity, folder, model in checkpoints.QWEN_SHAPES)
         for model, folder in zip(models, folders, strict=True)
     ]
+    if not is_timed:
+        return report_checks(checks)
     with ExitStack() as processes:
         contenders = {
             model: {
@@ -256,8 +221,6 @@ def run_family(models: list[str], threads: ThreadPoolExecutor, tests: Future) ->
         wait([tests, *warming])
         for model in models:
             show(speed_table(model, contenders[model]))
-        for model in models:
-            show(prefill_table(model, contenders[model][OURS]))
     return is_faithful
 
 
@@ -266,7 +229,8 @@ def main() -> int:
     shapes = [*checkpoints.SHAPES, *checkpoints.QWEN_SHAPES]
     choices = [name for name in shapes if name != "toy"]  # whose vocabulary is too small for IDS
     parser.add_argument("--models", nargs="+", default=DEFAULT_MODELS, choices=choices)
-    models = parser.parse_args().models
+    parser.add_argument("--only-check", action="store_true", help="time nothing")
+    args = parser.parse_args()
     if not torch.cuda.is_available():
         parser.error("torch finds no GPU")
     show(f"{torch.cuda.get_device_name()} with torch {torch.__version__}")
@@ -277,8 +241,8 @@ def main() -> int:
         tests.add_done_callback(lambda done: show(done.result().stdout))
         verdicts = [report_checks([threads.submit(in_a_process, check_fidelity, BUNDLED)])]
         for family in (checkpoints.SHAPES, checkpoints.QWEN_SHAPES):
-            if chosen := [name for name in models if name in family]:
-                verdicts.append(run_family(chosen, threads, tests))
+            if chosen := [name for name in args.models if name in family]:
+                verdicts.append(run_family(chosen, threads, tests, not args.only_check))
     return tests.result().returncode or int(not all(verdicts))
 
 

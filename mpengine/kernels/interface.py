@@ -124,7 +124,6 @@ class Batch(NamedTuple):
     outputs: Tensor  # [outputs], the rows whose logits are wanted
     spans: list[Span]  # the same layout on the host, refilled for each step; not for recordings
     window: int  # no sequence is longer
-    is_padded: bool = False  # to a bucket
     decode_length: int = 0  # if padded, and each row is of another sequence: none is longer
 
     def of_rows(self, rows: slice) -> Batch:

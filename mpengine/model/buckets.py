@@ -1,7 +1,7 @@
 """The shapes that steps are recorded at.
 
 A CUDA graph is costly to record and fixed in its shape, so on a GPU steps are padded up to a few
-growing sizes. A step with a long prefill in it is bound by arithmetic, and runs at its own size.
+growing sizes. Large steps are bound by arithmetic, so their sizes lie closer together.
 """
 
 from typing import NamedTuple
@@ -10,7 +10,8 @@ from mpengine.model.plan import Plan
 
 _LEAST_DECODE_LENGTH = 256  # shorter sequences would need graphs of their own, and gain nothing
 _LEAST_PREFILL_ROWS = 32  # likewise
-_LONGEST_PADDED_SEGMENT = 64  # beyond this, flash attention beats attending a row at a time
+_ROWS_STEP = 128  # between the sizes from here up
+_MOST_RECORDED_OUTPUTS = 128  # of a prefill. A graph keeps its logits, and scoring has many
 
 
 class Shape(NamedTuple):
@@ -31,12 +32,14 @@ def shape_of(plan: Plan, in_buckets: bool) -> Shape:
     lengths = [len(segment.tokens) for segment in plan.segments]
     rows = sum(lengths)
     outputs = len(plan.queries())
-    if not in_buckets or max(lengths) > _LONGEST_PADDED_SEGMENT:
+    is_decode = max(lengths) == 1
+    if not in_buckets or (not is_decode and outputs > _MOST_RECORDED_OUTPUTS):
         wants_hidden = any(segment.wants_hidden for segment in plan.segments)
         return Shape(rows, outputs, wants_hidden, plan.is_draft)
-    if max(lengths) > 1:
+    if not is_decode:
+        padded_rows = min(bucket(rows), -(-rows // _ROWS_STEP) * _ROWS_STEP)
         return Shape(
-            rows=max(bucket(rows), _LEAST_PREFILL_ROWS),
+            rows=max(padded_rows, _LEAST_PREFILL_ROWS),
             outputs=max(bucket(outputs), _LEAST_PREFILL_ROWS),
             is_padded=True,
         )

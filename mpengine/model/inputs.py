@@ -43,7 +43,6 @@ class Inputs:
             outputs=outputs[: shape.outputs],
             spans=self.spans,
             window=self._window,
-            is_padded=shape.is_padded,
             decode_length=shape.decode_length,
         )
 

@@ -9,7 +9,6 @@ from torch import empty
 
 from mpengine.kernels.interface import (
     ADJUSTMENT_WIDTH,
-    BLOCK_TOKENS,
     MASK_PADDING,
     Affine,
     AttentionSettings,
@@ -19,7 +18,6 @@ from mpengine.kernels.interface import (
     OperatorSettings,
     SamplerInputs,
     SamplerSettings,
-    Span,
 )
 
 triton = pytest.importorskip("triton")
@@ -58,7 +56,7 @@ def launch_mlp(ops, shape):
         activation = "silu"
     up = ops.pack(up, norm, up if shape.is_llama else None)
     down = ops.pack(Affine(torch.ones(64, shape.intermediate)))
-    for rows in (1, 64):
+    for rows in (1, 64, 65):
         dtype = ops.linear(empty(rows, shape.hidden), up, activation, norm=norm).dtype
         ops.linear(empty(rows, shape.intermediate, dtype=dtype), down, residual=empty(rows, 64))
 
@@ -68,13 +66,12 @@ def launch_attention(ops, shape):
     norm = Norm(empty(heads.size), None, 1e-6, "rms") if shape.qk_norm else None
     settings = AttentionSettings(heads, 0.1, query_norm=norm, key_norm=norm)
     cache = ops.allocate_cache(1, 1, heads)[0]
-    ids = torch.zeros(BLOCK_TOKENS, dtype=torch.int64)
+    ids = torch.zeros(128, dtype=torch.int64)
     qkv = empty(len(ids), (heads.queries + 2 * heads.key_values) * heads.size)
     rotation = empty(len(ids), heads.size) if shape.is_llama else None
-    long_prefill = Batch(*[ids] * 6, [Span(slice(0, len(ids)), len(ids), 0)], shape.window)
-    short_prefill = long_prefill._replace(is_padded=True)
-    decode = short_prefill._replace(decode_length=shape.window)
-    for batch, rows in [(long_prefill, len(ids)), (short_prefill, len(ids)), (decode, 1)]:
+    prefill = Batch(*[ids] * 6, [], shape.window)
+    decode = prefill._replace(decode_length=shape.window)
+    for batch, rows in [(prefill, len(ids)), (prefill, 32), (decode, 1)]:
         ops.attend(qkv[:rows], cache, batch, settings, rotation)
 
 
@@ -133,6 +130,7 @@ def test_every_kernel_compiles(monkeypatch, model, architecture):
     monkeypatch.setattr(triton.JITFunction, "run", compile_instead)
     launch_everything(SHAPES[model], overlaps)
     expected = {"embed", "normalize", "one_row", "few_rows", "combine", "shortlist"}
+    expected |= {"finish_product", "attend_tiles"}
     if SHAPES[model].is_llama:
         expected |= {"rotate_and_store", "attend_groups", "scale_into_fp16"}
     else:

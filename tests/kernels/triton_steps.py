@@ -104,6 +104,18 @@ def test_a_llama_with_the_query_key_norm_equals_transformers(tmp_path, precision
         assert result.logprobs == pytest.approx(expected, abs=bound)
 
 
+def test_many_sequences_decode_beside_a_prefill(tmp_path):
+    """There are more of them in one tile of rows than it has programs."""
+    model = save_llama(tmp_path, "qwen3", **SMALL_LLAMA)
+    params = SamplingParams(max_new_tokens=2, seed=1, logprobs=True, ignore_eos=True)
+    prompts = [IDS[start : start + 1 + start % 3] for start in range(9)] + [IDS[:70]]
+    with open_engine(tmp_path, precision="fp16") as engine:
+        results = engine.generate(prompts, params)
+    for prompt, result in zip(prompts, results, strict=True):
+        expected = reference_scores(model, prompt + result.token_ids)[len(prompt) - 1 :]
+        assert result.logprobs == pytest.approx(expected, abs=0.005)
+
+
 def test_running_ahead_is_right_across_blocks_rebuilds_and_changes_of_batch(tmp_path, monkeypatch):
     window = 600 if ON_GPU else 40
     rows = 40 if ON_GPU else 2
@@ -146,7 +158,7 @@ def test_a_long_past_is_read_from_beyond_32_bit_offsets(layout):
     batch = Batch(
         tokens=zero, positions=zero + length - 1, table_starts=zero, origins=zero - 1,
         blocks=table, outputs=zero, spans=[Span(slice(0, 1), length, 0)], window=length,
-        is_padded=True, decode_length=length if ON_GPU else 256,
+        decode_length=length if ON_GPU else 256,
     )  # fmt: skip
     qkv = torch.randn(1, (layout.queries + 2) * layout.size)
     settings = AttentionSettings(layout, 0.5)
@@ -243,7 +255,7 @@ class HostTraffic(TorchDispatchMode):
 
 
 @pytest.mark.skipif(ON_GPU, reason="there, recording a graph would fail")
-@pytest.mark.parametrize("tokens", [[4], [4, 5, 6]], ids=["decode", "short prefill"])
+@pytest.mark.parametrize("tokens", [[4], [4, 5, 6], [4] * 30], ids=["decode", "short", "long"])
 @pytest.mark.parametrize(
     ("family", "kernels"), [("gpt2", "triton"), ("llama", "triton"), ("gpt2", "torch")]
 )

@@ -62,7 +62,7 @@ def rotate_and_store(
 ):  # fmt: skip
     """Write the keys and values to the cache. A program takes one head of ROWS rows.
 
-    The grid's last axis is 0 for a group's key and value. For flash attention it goes on through
+    The grid's last axis is 0 for a group's key and value. For `attend_tiles` it goes on through
     the group's queries, which are written to `queries_out` [rows, QUERIES, SIZE].
     """
     let_next_start(OVERLAP)

@@ -209,3 +209,25 @@ def few_rows(
                 pointers = partial_sums + part * row_count * N + offsets
                 y += tl.load(pointers, exists, 0.0, cache_modifier=".cg")  # not from the L1 cache
             _store_tile(y + biases, residual, out, offsets, exists, row_count, N, ACTIVATION, GATED)
+
+
+@triton.jit
+def finish_product(
+    y, row_scales, bias, residual, out,
+    N: tl.constexpr, ACTIVATION: tl.constexpr, GATED: tl.constexpr, BLOCK: tl.constexpr,
+    OVERLAP: tl.constexpr,
+):  # fmt: skip
+    """All that follows cuBLAS's product y [rows, N], in one pass. A program has part of a row."""
+    let_next_start(OVERLAP)
+    wait_for_inputs(OVERLAP)
+    row = tl.program_id(1).to(tl.int64)
+    columns = tl.program_id(0) * BLOCK + tl.arange(0, BLOCK)
+    values = tl.load(y + row * N + columns, columns < N, 0.0)
+    if row_scales is not None:
+        values *= tl.load(row_scales + row)
+    if bias is not None:
+        values += tl.load(bias + columns, columns < N, 0.0)
+    if GATED:
+        _store_gated(values[:, None], out + row * (N // 2), 1, N, ACTIVATION)
+    else:
+        _store_activated(values, residual, out, row * N + columns, columns < N, ACTIVATION)

@@ -22,7 +22,7 @@ from mpengine.kernels.interface import (
     OperatorSettings,
     SamplerInputs,
 )
-from mpengine.kernels.reference import ACTIVATIONS, Dense, TorchOperators
+from mpengine.kernels.reference import Dense, TorchOperators
 
 
 class GatedDense(Dense):
@@ -103,11 +103,7 @@ class TritonOperators(TorchOperators):
         operand = self._operand(x, norm)
         if len(x) <= tiles.MOST_FEW_ROWS and self.dtype == torch.float16:
             return self._few_rows(operand, matrix, activation, residual)
-        y = _cublas_product(operand, matrix)
-        activate = ACTIVATIONS[activation]
-        if isinstance(matrix, GatedDense):
-            return activate(y[:, 0::2]) * y[:, 1::2]
-        return activate(y) if residual is None else activate(y) + residual
+        return self._many_rows(operand, matrix, activation, residual)
 
     def _operand_dtype(self, rows: int) -> torch.dtype:
         """Of what only a product reads. Tensor cores take 16 bits; one row does not use them."""
@@ -149,10 +145,7 @@ class TritonOperators(TorchOperators):
         rows, inputs = operand.values.shape
         matrix_rows = len(matrix.weight)
         tile = tiles.for_few_rows(rows, matrix_rows, inputs)
-        feeds_a_product = activation != "none" and residual is None
-        is_rounded = feeds_a_product and not self.settings.wide_activations
-        out_dtype = self.dtype if is_rounded else torch.float32
-        out = operand.values.new_empty(rows, _output_count(matrix), dtype=out_dtype)
+        out = self._allocate_outputs(rows, matrix, activation, residual)
         if rows == 0:
             return out
         partial_sums = None
@@ -167,6 +160,31 @@ class TritonOperators(TorchOperators):
             PREFETCHED_K=tile.prefetched_inputs, num_stages=tile.stages,
         )  # fmt: skip
         return out
+
+    def _many_rows(
+        self, operand: _Operand, matrix: Dense, activation: Activation, residual: Tensor | None
+    ) -> Tensor:
+        y = _cublas_product(operand.values, matrix)
+        rows, matrix_rows = y.shape
+        terms = (operand.row_scales, matrix.bias, residual)
+        if activation == "none" and all(term is None for term in terms):
+            return y
+        out = self._allocate_outputs(rows, matrix, activation, residual)
+        self.launch(
+            linear.finish_product, (cdiv(matrix_rows, tiles.FINISHED_OUTPUTS), rows),
+            y=y, row_scales=operand.row_scales, bias=matrix.bias, residual=residual, out=out,
+            N=matrix_rows, ACTIVATION=activation, GATED=isinstance(matrix, GatedDense),
+            BLOCK=tiles.FINISHED_OUTPUTS,
+        )  # fmt: skip
+        return out
+
+    def _allocate_outputs(
+        self, rows: int, matrix: Dense, activation: Activation, residual: Tensor | None
+    ) -> Tensor:
+        feeds_a_product = activation != "none" and residual is None
+        is_rounded = feeds_a_product and not self.settings.wide_activations
+        dtype = self.dtype if is_rounded else torch.float32
+        return torch.empty(rows, _output_count(matrix), dtype=dtype, device=self.device)
 
     def logits(self, x: Tensor, table: Dense) -> Tensor:
         if self._operand_dtype(len(x)) == torch.float32:
@@ -239,21 +257,14 @@ def _norm_arguments(norm: Norm | None) -> dict[str, Any]:
     }
 
 
-def _cublas_product(operand: _Operand, matrix: Dense) -> Tensor:
-    """x Wᵀ + b, in fp32."""
-    x = operand.values
+def _cublas_product(x: Tensor, matrix: Dense) -> Tensor:
+    """x Wᵀ, in fp32."""
     weight = matrix.weight
     if matrix.scales is not None:
         weight = (weight * matrix.scales).flatten(1)[:, : x.shape[1]]
     if x.is_cuda and x.dtype == torch.float16:
-        y = torch.mm(x, weight.T, out_dtype=torch.float32)
-    else:
-        y = x.float() @ weight.float().T
-    if operand.row_scales is not None:
-        y *= operand.row_scales
-    if matrix.bias is not None:
-        y += matrix.bias
-    return y
+        return torch.mm(x, weight.T, out_dtype=torch.float32)
+    return x.float() @ weight.float().T
 
 
 def _head_slices(rows: int) -> list[slice]:

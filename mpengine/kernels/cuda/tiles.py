@@ -15,6 +15,7 @@ MOST_FEW_ROWS = 64  # beyond these a product is bound by arithmetic, and cuBLAS 
 MOST_HEAD_ROWS = 128
 
 ROTATED_ROWS = 16  # in one program of `rotate_and_store`
+FINISHED_OUTPUTS = 1024  # in one program of `finish_product`
 
 _MOST_WARPS = 16
 _INPUTS_FOR_A_WARP = 1280  # so that a thread's weights, 40 for each output, stay in registers
@@ -49,6 +50,13 @@ class AttentionTile(NamedTuple):
     chunk_tokens: int  # in one pass of the loop
     warps: int
     combine_warps: int
+
+
+class PrefillTile(NamedTuple):
+    rows: int
+    chunk_tokens: int  # in one pass of the loop
+    lanes: int  # programs that share the sequences of those rows
+    stages: int
 
 
 class ShortlistTile(NamedTuple):
@@ -97,6 +105,12 @@ def for_attention(heads: int, length: int, head_size: int) -> AttentionTile:
 def for_grouped_attention(tile: AttentionTile, element_bytes: int) -> AttentionTile:
     """An exact fp32 product cannot use tensor cores, and a long chunk would spill its registers."""
     return tile._replace(chunk_tokens=LEAST_DOT_SIDE) if element_bytes == 4 else tile
+
+
+def for_prefill_attention(element_bytes: int) -> PrefillTile:
+    if element_bytes == 4:
+        return PrefillTile(LEAST_DOT_SIDE, LEAST_DOT_SIDE, lanes=4, stages=1)
+    return PrefillTile(rows=64, chunk_tokens=_CHUNK_TOKENS, lanes=4, stages=2)
 
 
 def for_shortlist(size: int) -> ShortlistTile:

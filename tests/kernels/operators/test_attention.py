@@ -17,7 +17,7 @@ from tests.kernels.support import (
 
 WINDOW_BLOCKS = 3
 # New rows of each of three sequences, step by step.
-STEPS = [(1, 40, 7), (1, 1, 25), (BLOCK_TOKENS, 3, 1), (1, 45, 1), (1, 1, 1), (3, 2, 1)]
+STEPS = [(1, 40, 7), (BLOCK_TOKENS, 3, 1), (1, 45, 25), (1, 1, 1), (3, 2, 1)]
 PLAIN = [Heads(count, count, size) for count, size in [(1, 5), (3, 16), (2, 64), (2, 80), (1, 112)]]
 GROUPED = [
     Heads(queries=7, key_values=1, size=64, group_size=7),
@@ -50,7 +50,6 @@ def batches():
                 for i, end in enumerate(accumulate(counts))
             ],
             window=WINDOW_BLOCKS * BLOCK_TOKENS,
-            is_padded=sum(counts) < 9,
             decode_length=256 if max(counts) == 1 else 0,
         )
 
