@@ -69,20 +69,21 @@ def run_ours(songs: Path, model: str, options: dict[str, Any], watch: Stopwatch)
     take = ExampleStream.take
     take_step = Loop._take_step
     taught = []
+    starts = []
 
     def counting_take(stream: ExampleStream, start: int, count: int) -> Any:
+        starts.append(time.perf_counter())
         examples = take(stream, start, count)
         taught.append(sum(len(x.targets) - x.targets.count(NO_TARGET) for x in examples))
         return examples
 
-    def timed_step(loop: Loop) -> None:
-        started_at = time.perf_counter()
-        take_step(loop)
-        watch.count(taught[-1], started_at)
+    def timed_step(loop: Loop, examples: Any) -> None:
+        take_step(loop, examples)
+        watch.count(taught[-1], starts[-1])
 
     ExampleStream.take = counting_take
     Loop._take_step = timed_step
-    mpengine.train(songs, songs.with_name("ours"), model=model, overwrite=True, **options)
+    mpengine.train(songs, songs.with_name("ours"), model=model, overwrite=True, device="cpu", **options)
 
 
 def run_trainer(songs: Path, model: str, options: dict[str, Any], watch: Stopwatch) -> None:

@@ -32,7 +32,7 @@ WINDOW = 640  # 40 lines of 16 tokens
 CONFIG = {
     "model_type": "gpt2",
     "n_layer": 8,
-    "n_embd": 256,
+    "n_embd": 384,
     "n_head": 8,
     "n_positions": WINDOW,
     "vocab_size": VOCAB_SIZE,
@@ -45,8 +45,8 @@ SAMPLING = {"do_sample": True, "temperature": 0.9, "top_p": 0.95}
 HELD_OUT_SHARE = 0.02
 VOCABULARY_CI_WEIGHT = 20  # a character of a 词 counts as this many of a 诗
 # In each stage: how often a 词 is shown in an epoch, and the 诗 that are most like 词.
-REPEATS = {"broad": (2.5, 1.6), "long": (1.2, 1.6), "final": (5, 1.6)}
-LEAST_SHI_SHARE = 0.15  # of those repeats, for the 诗 that are least like 词
+REPEATS = {"broad": (1.2, 1.6), "final": (8, 1.6)}
+LEAST_SHI_SHARE = 0.5  # of those repeats, for the 诗 that are least like 词
 COUPLET_SHARE = 0.15  # of 律诗, whose parallel lines also serve as a couplet
 SONG_COUNT = 3000
 SONG_REPEATS = 0.5

@@ -132,7 +132,8 @@ class TorchOperators(Operators):
     def embed(self, ids: Tensor, table: Dense, first_id: int, residual: Tensor | None) -> Tensor:
         indices = ids - first_id
         nearest = indices.clamp(0, len(table.weight) - 1)
-        rows = table.weight[nearest].float() * (nearest == indices)[:, None]
+        # Not by indexing, whose gradient a GPU adds up one repeat of an id after another.
+        rows = functional.embedding(nearest, table.weight).float() * (nearest == indices)[:, None]
         return rows if residual is None else rows + residual
 
     def norm(self, x: Tensor, norm: Norm) -> Tensor:

@@ -16,33 +16,42 @@ from mpengine.mpu.group import ModelParallelGroup
 from mpengine.mpu.mappings import copy_to_model_parallel_region
 
 _CHUNK_ROWS = 512  # enough arithmetic to pay for one pass over the head and its gradient
+_GPU_CHUNK_LOGITS = 1 << 26
 _CPU_BLOCK_LOGITS = 1 << 17  # in fp32 these stay in a core's own cache through the softmax
+
+
+def chunk_rows(vocab_size: int, device: str) -> int:
+    """The rows whose logits are held at once. A GPU needs many, to outlast Python's launches."""
+    return max(_CHUNK_ROWS, _GPU_CHUNK_LOGITS // vocab_size) if device == "cuda" else _CHUNK_ROWS
 
 
 def vocab_parallel_cross_entropy(
     hidden: Tensor,  # [rows, hidden], the same on every rank; products are taken in its dtype
     table: Tensor,  # [own ids, hidden]
     targets: Tensor,  # [rows], as indices into this rank's table: most lie outside it
+    vocab_size: int,  # of all the ranks together
     group: ModelParallelGroup,
 ) -> Tensor:
     """Summed over the rows, and the same on every rank."""
     hidden = copy_to_model_parallel_region(hidden, group)
     if not torch.is_grad_enabled():
         table = table.detach()
-    return _CrossEntropy.apply(hidden, table, targets, group)
+    return _CrossEntropy.apply(hidden, table, targets, vocab_size, group)
 
 
 class _CrossEntropy(torch.autograd.Function):
     @staticmethod
     def forward(
-        context: Any, hidden: Tensor, table: Tensor, targets: Tensor, group: ModelParallelGroup
-    ) -> Tensor:
+        context: Any, hidden: Tensor, table: Tensor, targets: Tensor, vocab_size: int,
+        group: ModelParallelGroup,
+    ) -> Tensor:  # fmt: skip
         weight = table.to(hidden.dtype)
         hidden_gradient = torch.empty_like(hidden) if context.needs_input_grad[0] else None
         table_gradient = torch.zeros_like(table) if context.needs_input_grad[1] else None
         loss = hidden.new_zeros((), dtype=torch.float32)
-        for start in range(0, len(hidden), _CHUNK_ROWS):
-            rows = slice(start, start + _CHUNK_ROWS)
+        step = chunk_rows(vocab_size, hidden.device.type)
+        for start in range(0, len(hidden), step):
+            rows = slice(start, start + step)
             logits = hidden[rows] @ weight.T
             loss += _loss_and_gradient(logits, targets[rows], group)
             if hidden_gradient is not None:
@@ -56,7 +65,7 @@ class _CrossEntropy(torch.autograd.Function):
     def backward(context: Any, scale: Tensor) -> tuple[Tensor | None, ...]:
         gradients = [None if x is None else x.mul_(scale) for x in context.gradients]
         del context.gradients  # so that autograd may keep these tensors instead of copying them
-        return *gradients, None, None
+        return *gradients, None, None, None
 
 
 def _loss_and_gradient(logits: Tensor, targets: Tensor, group: ModelParallelGroup) -> Tensor:

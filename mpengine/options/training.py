@@ -57,6 +57,7 @@ class Recipe(Options):
     optimizer: Literal["adamw", "muon"] | None = option(
         None, "(default: muon from random weights without ZeRO, else adamw)"
     )
+    weight_decay: float | None = option(None, "of whole weights (default: 0.1)", ge=0, le=10)
     dropout: float = option(0.0, "of what each layer adds to the residual stream", ge=0, lt=1)
     theme_share: float = option(0.5, "of the songs, shown after a theme", gt=0, le=1)
     infill_share: float = option(0.15, "of the songs, shown with blanks to fill", gt=0, le=1)
@@ -70,6 +71,8 @@ class Recipe(Options):
             raise ValueError("LoRA adapts a trained model: it cannot start from random_weights")
         if self.lora_rank and self.optimizer == "muon":
             raise ValueError("the muon optimizer is for whole weights, not for LoRA")
+        if self.lora_rank and self.weight_decay:
+            raise ValueError("weight_decay is for whole weights, not for LoRA")
         return self
 
     def model_options(self) -> EngineOptions:

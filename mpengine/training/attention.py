@@ -8,13 +8,19 @@ where the causal mask already hides it.
 from functools import lru_cache
 from typing import Any, NamedTuple
 
+import numpy as np
 import torch
 from torch import Tensor
 from torch.nn import functional
+from torch.nn.attention import SDPBackend, sdpa_kernel
+
+from mpengine.training.batches import positions_in
 
 _LEAST_FILL = 0.8  # a song that is shorter than this share of a rectangle starts another
 _LENGTH_STEP = 8  # few distinct shapes, since a CPU prepares its product anew for each
 _MOST_PLAIN_LENGTH = 384  # past this the scores outgrow the cache, and the fused kernel wins
+# Not cuDNN's, which would build a plan for each new shape.
+_BACKENDS = [SDPBackend.FLASH_ATTENTION, SDPBackend.EFFICIENT_ATTENTION, SDPBackend.MATH]
 
 
 class _Shuffle(NamedTuple):
@@ -42,10 +48,11 @@ def attend_within_songs(
         parts = _Shuffled.apply(x.flatten(0, 1), rectangles.pad).split(sizes)
         return list(map(torch.unflatten, parts, [0] * len(parts), rectangles.shapes))
 
-    attended = [
-        _causal_attention(*rectangle, scale).flatten(0, 2)
-        for rectangle in zip(pad(queries), pad(keys), pad(values), strict=True)
-    ]
+    with sdpa_kernel(_BACKENDS):
+        attended = [
+            _causal_attention(*rectangle, scale).flatten(0, 2)
+            for rectangle in zip(pad(queries), pad(keys), pad(values), strict=True)
+        ]
     return _Shuffled.apply(torch.cat(attended), rectangles.unpad).view(queries.shape)
 
 
@@ -53,7 +60,8 @@ def attend_within_songs(
 def _find_rectangles(lengths: tuple[int, ...], heads: int, device: torch.device) -> _Rectangles:
     """Best with the longest songs first."""
     shapes: list[tuple[int, int, int]] = []
-    song_places = []
+    starts = []  # of each song's first head, in the rectangles
+    widths = []
     start = 0
     for length in lengths:
         padded = -(-length // _LENGTH_STEP) * _LENGTH_STEP
@@ -63,10 +71,14 @@ def _find_rectangles(lengths: tuple[int, ...], heads: int, device: torch.device)
         else:
             width = padded
             shapes.append((1, heads, width))
-        song_places.append(start + torch.arange(length)[:, None] + width * torch.arange(heads))
+        starts.append(start)
+        widths.append(width)
         start += heads * width
 
-    places = torch.cat(song_places).flatten().to(device)
+    row_starts = torch.from_numpy(np.repeat(starts, lengths) + positions_in(lengths)).to(device)
+    row_widths = torch.from_numpy(np.repeat(widths, lengths)).to(device)
+    head_offsets = row_widths[:, None] * torch.arange(heads, device=device)
+    places = (row_starts[:, None] + head_offsets).flatten()
     sources = places.new_full((start,), -1)
     sources[places] = torch.arange(len(places), device=device)
     padding = (sources < 0).nonzero()[:, 0]

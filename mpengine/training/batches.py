@@ -31,6 +31,12 @@ class MicroBatch(NamedTuple):
         return int(np.count_nonzero(self.targets != NO_TARGET))
 
 
+def positions_in(lengths: Sequence[int]) -> Ids:
+    """Of each row within its example."""
+    starts = np.cumsum(lengths) - lengths
+    return np.arange(sum(lengths)) - np.repeat(starts, lengths)
+
+
 def pack(examples: Sequence[Example], most_rows: int, replicas: int = 1) -> list[list[MicroBatch]]:
     """For each replica, the same number of micro-batches, of about the same size.
 

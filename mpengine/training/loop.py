@@ -14,9 +14,11 @@ from torch import Tensor
 from mpengine.errors import EngineError
 from mpengine.runtime.world import World
 from mpengine.text.tokenizer import Tokenizer
+from mpengine.training.batches import Example
 from mpengine.training.curve import write_curve
 from mpengine.training.dataset import Dataset
 from mpengine.training.folder import Measurement, Record, RunFolder
+from mpengine.training.prefetch import prefetching, workers_for
 from mpengine.training.progress import TrainingProgress
 from mpengine.training.rank import STOP_SIGNALS
 from mpengine.training.ranks import ParallelModel
@@ -55,12 +57,14 @@ class Loop:
     def run(self, stop_signals: list[int]) -> None:
         """Returns at the plan's end, or after a checkpoint once `stop_signals` is not empty."""
         plan = self.record.plan
-        with self._progress:
+        steps = range(self._step, plan.steps)
+        workers = workers_for(self._model.setup.options.device)
+        with prefetching(self._examples_of, steps, workers) as batches, self._progress:
             if not self.record.history:
                 self.record.history.append(self._measure())
                 self._folder.commit(self.record)
             while self._step < plan.steps and not stop_signals:
-                self._take_step()
+                self._take_step(next(batches))
                 if plan.evaluates_at(self._step):
                     self._save(self._measure())
                     self._show_sample()
@@ -70,9 +74,12 @@ class Loop:
                 self._progress.say(f"saving step {self._step}; interrupt again to leave without")
                 self._save(None)
 
-    def _take_step(self) -> None:
+    def _examples_of(self, step: int) -> list[Example]:
+        batch_size = self.record.plan.batch_size
+        return self._dataset.stream.take(step * batch_size, batch_size)
+
+    def _take_step(self, examples: list[Example]) -> None:
         plan = self.record.plan
-        examples = self._dataset.stream.take(self._step * plan.batch_size, plan.batch_size)
         self._step += 1
         seed = f"{self._dataset.seed} {self._step}"
         result = self._model.step(examples, plan.rate_at(self._step), seed)

@@ -4,14 +4,14 @@ from typing import NamedTuple
 
 from mpengine.errors import InputError
 from mpengine.model.config import ModelConfig
+from mpengine.mpu.cross_entropy import chunk_rows
 from mpengine.options.training import RunOptions
 
 # On a CPU, more rows are no faster, since activations fall out of the cache.
 _CPU_ROWS = 1200
-_GPU_ROWS = 16384
+_GPU_ROWS = 65536
 _USABLE_SHARE = 0.85  # the allocator wastes some, and the estimate is rough
 _PROCESS_BYTES = 600 << 20  # torch itself, or CUDA's context
-_LOGIT_ROWS = 512  # that the loss holds at once
 _SUGGESTED_LORA_SHARE = 0.005  # of the weights, for an adapter of rank 8 or so
 _GIB = 1 << 30
 
@@ -26,6 +26,7 @@ class Workload(NamedTuple):
     element_bytes: int  # of the products
     group_size: int
     replicas: int
+    device: str = "cpu"
 
     def weight_bytes(self) -> float:
         """A trained weight has its value, its gradient and two moments, all in fp32."""
@@ -46,7 +47,10 @@ class Workload(NamedTuple):
         if self.element_bytes < 4:  # trained weights are rounded for their products
             layer += self.trained * self.element_bytes / self.group_size / config.num_layers
         kept = config.num_layers * (stream if recomputes else layer)
-        head_elements = config.vocab_size * (_LOGIT_ROWS + 2 * config.hidden_size)
+        logit_rows = chunk_rows(config.vocab_size, self.device)
+        if self.device == "cuda":  # which takes the softmax of them all at once, in fp32
+            logit_rows *= 3
+        head_elements = config.vocab_size * (logit_rows + 2 * config.hidden_size)
         return kept + layer + 4 * head_elements / self.group_size
 
     def total_bytes(self, rows: int, recomputes: bool) -> float:

@@ -13,7 +13,7 @@ from mpengine.model.decoder import Decoder, DecoderLayer
 from mpengine.model.shard import Shard
 from mpengine.mpu.cross_entropy import vocab_parallel_cross_entropy
 from mpengine.mpu.group import ModelParallelGroup
-from mpengine.training.batches import NO_TARGET, MicroBatch
+from mpengine.training.batches import NO_TARGET, MicroBatch, positions_in
 from mpengine.training.lora import LoraShard
 from mpengine.training.operators import TrainingOperators
 from mpengine.training.slices import slice_of, with_whole_gradient
@@ -92,7 +92,8 @@ class TrainingModel(torch.nn.Module):
         batch, targets = _as_batch(micro_batch, self.ops.device)
         hidden, head = self._decode(batch)
         own_targets = targets - self._shard.vocab.start
-        return vocab_parallel_cross_entropy(hidden, head, own_targets, self.group)
+        vocab_size = self.model_config.vocab_size
+        return vocab_parallel_cross_entropy(hidden, head, own_targets, vocab_size, self.group)
 
     def logits(self, micro_batch: MicroBatch) -> Tensor:
         """Of this rank's part of the vocabulary, at each row that has a target."""
@@ -129,7 +130,7 @@ def _as_batch(micro_batch: MicroBatch, device: torch.device) -> tuple[Batch, Ten
     for length in micro_batch.lengths:
         spans.append(Span(slice(start, start + length), length, table_start=0))
         start += length
-    positions = torch.cat([torch.arange(length) for length in micro_batch.lengths])
+    positions = torch.from_numpy(positions_in(micro_batch.lengths))
     targets = torch.from_numpy(micro_batch.targets)
     outputs = (targets != NO_TARGET).nonzero()[:, 0]
     no_blocks = torch.empty(0)

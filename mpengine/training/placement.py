@@ -60,6 +60,7 @@ def place(
         element_bytes=dtype.itemsize,
         group_size=len(hosts) // replicas,
         replicas=replicas,
+        device=device,
     )
     memory = min(memory_of_ranks(hosts, device))
     fit = fit_into_memory(workload, memory, device, options)

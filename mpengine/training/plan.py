@@ -65,13 +65,14 @@ def make_plan(
     optimizer = recipe.optimizer or ("muon" if recipe.random_weights and not uses_zero else "adamw")
     rule = _rate_rule(recipe, optimizer)
     usual_rate = rule.rate * (_REFERENCE_WIDTH / config.hidden_size) ** rule.exponent
+    usual_decay = 0.0 if recipe.lora_rank else _WEIGHT_DECAY
     return Plan(
         steps=recipe.steps or _steps(recipe, steps_per_epoch=epoch_size / batch_size),
         batch_size=batch_size,
         learning_rate=recipe.learning_rate or min(usual_rate, rule.rate),
         decay_share=recipe.decay_share,
         optimizer=optimizer,
-        weight_decay=0.0 if recipe.lora_rank else _WEIGHT_DECAY,
+        weight_decay=usual_decay if recipe.weight_decay is None else recipe.weight_decay,
     )
 
 
