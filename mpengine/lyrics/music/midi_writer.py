@@ -7,7 +7,7 @@ from music21.midi import ChannelVoiceMessages, DeltaTime, MetaEvents, MidiEvent,
 
 from mpengine.lyrics.music.midi import MICROSECONDS_A_MINUTE
 from mpengine.lyrics.music.phrasing import Melody
-from mpengine.lyrics.music.score import Score
+from mpengine.lyrics.music.score import Bar, Score
 
 _TICKS_A_BEAT = 960
 _VELOCITY = 90
@@ -31,14 +31,42 @@ def write_midi(melody: Melody, words: Sequence[str], title: str) -> bytes:
 def _conductor_events(score: Score) -> Iterator[_Timed]:
     for start, rate in score.tempos.changes:
         yield start, _meta(MetaEvents.SET_TEMPO, round(MICROSECONDS_A_MINUTE / rate).to_bytes(3))
-    for previous, bar in zip([None, *score.bars], score.bars, strict=False):
-        if previous is None or bar.actual_meter() != previous.actual_meter():
-            count, unit = bar.actual_meter()
+    previous_meter = None
+    for start, meter in _meters(score.bars):
+        if meter != previous_meter:
+            count, unit = meter
             signature = bytes([min(count, 255), int(math.log2(unit)), *_METRONOME])
-            yield bar.start, _meta(MetaEvents.TIME_SIGNATURE, signature)
+            yield start, _meta(MetaEvents.TIME_SIGNATURE, signature)
+        previous_meter = meter
+    for previous, bar in zip([None, *score.bars], score.bars, strict=False):
         if previous is None or bar.sharps != previous.sharps:
             key = bar.sharps.to_bytes(signed=True) + bytes([_MAJOR])
             yield bar.start, _meta(MetaEvents.KEY_SIGNATURE, key)
+
+
+def _meters(bars: Sequence[Bar]) -> Iterator[tuple[float, tuple[int, int]]]:
+    """Each bar's start and meter. MIDI has no bar lines, so an odd length needs its own meter.
+
+    A bar that holds several whole ones needs none, and nor does a last one that stops short.
+    """
+    *earlier, last = _rejoined(bars)
+    for bar in earlier:
+        holds_whole_bars = bar.length % bar.full_length == 0
+        yield bar.start, bar.meter if holds_whole_bars else bar.actual_meter()
+    yield last.start, last.actual_meter() if last.is_pickup else last.meter
+
+
+def _rejoined(bars: Sequence[Bar]) -> list[Bar]:
+    """A repeat sign may stand within a bar, which the score then has as two."""
+    joined = [bars[0]]
+    for bar in bars[1:]:
+        previous = joined[-1]
+        fills_previous = math.isclose(previous.length + bar.length, previous.full_length)
+        if fills_previous and bar.meter == previous.meter and not previous.is_pickup:
+            joined[-1] = previous._replace(length=previous.full_length)
+        else:
+            joined.append(bar)
+    return joined
 
 
 def _sung_events(melody: Melody, words: Sequence[str]) -> Iterator[_Timed]:

@@ -3,6 +3,7 @@ import io
 import json
 import random
 from fractions import Fraction
+from itertools import accumulate
 from xml.etree import ElementTree
 
 import mido
@@ -90,6 +91,29 @@ def test_a_score_keeps_its_pickup_ties_slurs_triplets_spelling_and_tempo():
     assert found == ["<雨&夜>", "-2", "3", "G"]
     assert len(root.findall(".//slur")) == 4
     assert render(text, Form(melody=score), "lrc") == render(text, form.replace(theme=None), "lrc")
+
+
+@pytest.mark.parametrize(
+    ("tune", "meters"),
+    [
+        ("{ C | D E F G | A B C } | D | E F G A | B C D", [(0, 1), (1, 4)]),
+        ("C D E F | G A B C D E F G | A B C D", [(0, 4)]),
+        ("C D E F | G A B | C D E F | G A B C", [(0, 4), (4, 3), (7, 4)]),
+    ],
+    ids=["a repeat within a bar", "a double bar", "a short bar"],
+)
+def test_midi_changes_its_meter_only_where_the_strong_beats_move(tune, meters):
+    form = Form(melody=musicxml(tune))
+    written = render(words_for(lengths_of(form.melody)), form, "midi")
+    file = mido.MidiFile(file=io.BytesIO(written))
+    conductor = file.tracks[0]
+    ticks = accumulate(message.time for message in conductor)
+    assert meters == [
+        (tick / file.ticks_per_beat, message.numerator)
+        for tick, message in zip(ticks, conductor, strict=True)
+        if message.type == "time_signature"
+    ]
+    assert lengths_of(written) == lengths_of(form.melody)
 
 
 def test_lrc_and_json_have_the_times_of_the_melody():
