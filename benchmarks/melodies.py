@@ -1,6 +1,6 @@
 """How often tones go against a tune, with the constraint and without, and what a whole song costs.
 
-    python -m benchmarks.melodies [--model MODEL] [--melodies 40] [--first 200]
+    python -m benchmarks.melodies [--model MODEL] [--melodies 40] [--first 200] [--seed 0]
 
 The melodies are Chinese folk songs from the Essen collection in music21's corpus. The words and
 their notes are read back from our MIDI by mido. Cantonese readings are pycantonese's, and
@@ -106,10 +106,12 @@ def moves_against(midi: bytes, heights: Heights, least_interval: int) -> Iterato
                 yield (second - first) * interval < 0
 
 
-def tone_rows(engine: Engine, melodies: list[bytes], candidates: int) -> Iterator[list[str]]:
+def tone_rows(
+    engine: Engine, melodies: list[bytes], candidates: int, first_seed: int
+) -> Iterator[list[str]]:
     for language, read in (("cantonese", cantonese_reader()), ("mandarin", mandarin_reader())):
         against: dict[str, list[bool]] = {"melody": [], "lengths": []}
-        for seed, melody in enumerate(melodies):
+        for seed, melody in enumerate(melodies, first_seed):
             form = Form(melody=melody, language=language, line_candidates=candidates)
             lengths = [phrase.length for phrase in song_patterns(form)[0].phrases]
             forms = {"melody": form, "lengths": Form(line_lengths=lengths, line_candidates=1)}
@@ -148,11 +150,12 @@ def main() -> None:
     parser.add_argument("--melodies", type=int, default=40)
     parser.add_argument("--first", type=int, default=200, help="those before 200 were tuned with")
     parser.add_argument("--line-candidates", type=int, default=8)
+    parser.add_argument("--seed", type=int, default=0, help="of the first melody's words")
     args = parser.parse_args()
 
     melodies = list(folk_songs(args.first, args.melodies))
     with Engine(args.model) as engine:
-        rows = tone_rows(engine, melodies, args.line_candidates)
+        rows = tone_rows(engine, melodies, args.line_candidates, args.seed)
         print(markdown_table(["Against the tune", "With --melody", "Lengths alone"], rows))
         header = ["Song", "Phrases", "Whole song", "Lengths alone", "Ratio"]
         print("\n" + markdown_table(header, song_rows(engine, args.line_candidates)))

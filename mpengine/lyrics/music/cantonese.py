@@ -2,7 +2,7 @@
 
 import re
 import unicodedata
-from collections.abc import Hashable, Iterable, Mapping
+from collections.abc import Callable, Hashable, Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -34,7 +34,7 @@ def spoken_tones(text: str) -> list[str]:
 
 def other_tones(char: str) -> frozenset[str]:
     """Every tone that the character usually has."""
-    return frozenset(map(jyutping.tone_of, jyutping.usual_spellings().get(char, ())))
+    return frozenset(map(jyutping.tone_of, jyutping.usual_spellings(char)))
 
 
 def read_pattern(pattern: str) -> list[list[tuple[Place, ...]]]:
@@ -59,15 +59,17 @@ def _span(tones: Iterable[str]) -> Heights:
     return Heights(min(heights), max(heights))
 
 
-@build_once
-def _possible_heights() -> dict[str, Heights]:
+def _find_heights(spellings_of: Callable[[str], set[str]]) -> dict[str, Heights]:
     """A character with several readings goes only where all of them fit."""
     heights = {}
-    for char in jyutping.usual_spellings():
-        tones = list(map(jyutping.tone_of, jyutping.singable_spellings(char)))
-        if tones and _span(tones) != ANY_HEIGHT:
-            heights[char] = _span(tones)
+    for char in jyutping.characters():
+        span = _span(map(jyutping.tone_of, spellings_of(char)))
+        if span != ANY_HEIGHT:
+            heights[char] = span
     return heights
+
+
+_possible_heights = build_once(_find_heights, most_kept=2)  # a table for each rule
 
 
 @dataclass(frozen=True)
@@ -78,7 +80,7 @@ class CantoneseRule:
 
     @property
     def tones(self) -> Mapping[str, Hashable]:
-        return _possible_heights()
+        return _possible_heights(jyutping.singable_spellings)
 
     @property
     def start(self) -> Hashable:
@@ -96,3 +98,11 @@ class CantoneseRule:
     def readings(self, char: str) -> frozenset[Hashable]:
         tones = list(map(jyutping.tone_of, jyutping.all_spellings(char))) or list(_HEIGHT)
         return frozenset(_span([tone]) for tone in tones)
+
+
+class PatternRule(CantoneseRule):
+    """For a 0243 pattern. Each place has one height, so 人 or 月 would never fit in both tones."""
+
+    @property
+    def tones(self) -> Mapping[str, Hashable]:
+        return _possible_heights(jyutping.unchanged_spellings)

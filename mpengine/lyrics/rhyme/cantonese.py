@@ -22,17 +22,17 @@ class CantoneseBook(RhymeBook):
     entering_classes = frozenset(final for final in classes if final.endswith(_CHECKED_ENDINGS))
 
     def characters(self) -> Iterable[str]:
-        return jyutping.usual_spellings()
+        return jyutping.characters()
 
     def readings(self, char: str) -> tuple[Reading, ...]:
         return self._read(jyutping.all_spellings(char))
 
     def usual_readings(self, char: str) -> tuple[Reading, ...]:
-        return self._read(jyutping.usual_spellings().get(char, ()))
+        return self._read(jyutping.usual_spellings(char))
 
     def ending_readings(self, phrase: str) -> tuple[Reading, ...]:
         in_word = jyutping.spell(phrase)[-1:]
-        return self._read(in_word + jyutping.usual_spellings().get(phrase[-1:], []))
+        return self._read([*in_word, *jyutping.usual_spellings(phrase[-1:])])
 
     def _read(self, spellings: Iterable[str]) -> tuple[Reading, ...]:
         readings = []

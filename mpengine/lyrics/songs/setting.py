@@ -91,7 +91,8 @@ def _setting_of_tones(form: Form) -> Setting:
             stanzas.append([])
     if sum(map(bool, rows)) == 1:  # as a flag gives it: there, a comma stands for a line break
         stanzas = [[1] * sum(map(len, rows))]
-    return Setting(LANGUAGES["cantonese"], [phrase for row in rows for phrase in row], stanzas)
+    language = LANGUAGES["cantonese"]._replace(rule=cantonese.PatternRule)
+    return Setting(language, [phrase for row in rows for phrase in row], stanzas)
 
 
 def sections_set_to(setting: Setting) -> list[Section]:

@@ -11,7 +11,7 @@ from mpengine.lyrics.songs import fit_words, song_patterns
 from tests.lyrics.music.scores import keys, midi, musicxml, random_tune
 
 # Characters with one reading, and the height of each.
-CANTONESE = {"時": 0, "事": 1, "四": 2, "我": 2, "詩": 3, "史": 3, "一": 3, "八": 2, "月": 1}
+CANTONESE = {"晴": 0, "又": 1, "四": 2, "我": 2, "詩": 3, "史": 3, "一": 3, "各": 2, "寂": 1}
 
 
 def phrases_of(tune=None, **options):
@@ -55,10 +55,24 @@ def test_cantonese_heights_agree_with_an_independent_dictionary():
 def test_a_character_with_two_readings_goes_only_where_both_fit():
     [rising] = phrases_of("C G", language="cantonese")
     [level] = phrases_of("C C", language="cantonese")
-    assert not allows(rising, "事长")  # coeng4 or zoeng2
-    assert allows(level, "事长")
-    assert allows(rising, "事好")
+    assert not allows(rising, "又长")  # coeng4 or zoeng2
+    assert allows(level, "又长")
+    assert allows(rising, "又好")
     assert not allows(rising, "詩好")  # hou2 would do, but hou3 would not
+
+
+@pytest.mark.parametrize("char", "月人年門")
+def test_a_tone_that_speech_may_raise_goes_only_where_it_fits_raised_too(char):
+    [falling] = phrases_of("G C", language="cantonese")
+    assert not allows(falling, "四" + char)
+    assert allows(falling, "詩" + char)
+    assert allows(falling, char + "晴")
+
+
+def test_a_simplified_character_has_the_tones_of_all_that_it_stands_for():
+    [rising] = phrases_of("C G", language="cantonese")
+    assert not allows(rising, "詩溪")  # kai1, but 谿 is also hai4
+    assert allows(rising, "晴溪")
 
 
 @pytest.mark.parametrize(
@@ -86,7 +100,7 @@ def test_mandarin_tones_change_before_their_neighbours():
 @pytest.mark.parametrize("language", ["mandarin", "cantonese"])
 @pytest.mark.parametrize("runs_on", [False, True])
 def test_the_check_finds_no_fault_in_words_that_the_rules_allow(language, runs_on):
-    characters = "天山河年雨海月路一不秋明水雪"
+    characters = "天山河年雨海月路一不秋明水雪晴又"
     for seed in range(8):
         draw = random.Random(seed)
         notes, _ = random_tune(seed)
