@@ -8,12 +8,12 @@ from fastapi.concurrency import run_in_threadpool
 from fastapi.responses import Response
 
 from mpengine.lyrics.songs import read_song
-from mpengine.options import Options, option
+from mpengine.options import Form, Options, option
 from mpengine.server.bodies import AsciiJSON, Fields, read_fields
 from mpengine.server.editor import reference
 from mpengine.server.editor.plan import Action, Selection, plan
 from mpengine.server.editor.reading import reading_of
-from mpengine.server.editor.settings import read_settings
+from mpengine.server.editor.settings import Settings, read_settings
 
 router = APIRouter(prefix="/lyrics")
 
@@ -37,9 +37,19 @@ class _RhymeQuery(_Song):
 Body = TypeVar("Body", bound=_Song)
 
 
-async def _answer(request: Request, kind: type[Body], work: Callable[[Body], Fields]) -> Response:
+def _default_form(request: Request) -> Form:
+    return request.app.state.model.defaults.form or Form()
+
+
+async def _answer(
+    request: Request, kind: type[Body], work: Callable[[Body, Settings], Fields]
+) -> Response:
     body = kind(**await read_fields(request))
-    return await run_in_threadpool(lambda: AsciiJSON(work(body)))
+
+    def respond() -> Response:
+        return AsciiJSON(work(body, read_settings(body.form, _default_form(request))))
+
+    return await run_in_threadpool(respond)
 
 
 @router.post("/sheet")
@@ -63,23 +73,25 @@ async def words(request: Request) -> Response:
 
 
 @router.get("/choices")
-async def choices() -> Response:
-    return AsciiJSON(await run_in_threadpool(reference.choices))
+async def choices(request: Request) -> Response:
+    form = _default_form(request)
+    defaults = {"language": form.language, "rhyme_depth": str(form.rhyme_depth)}
+    return AsciiJSON(await run_in_threadpool(reference.choices) | {"defaults": defaults})
 
 
-def _sheet(song: _Song) -> Fields:
-    return reading_of(song.text, read_settings(song.form))
+def _sheet(song: _Song, settings: Settings) -> Fields:
+    return reading_of(song.text, settings)
 
 
-def _plan(wish: _Wish) -> Fields:
+def _plan(wish: _Wish, settings: Settings) -> Fields:
     selection = Selection.at(wish.text, wish.start, wish.end)
-    return plan(wish.action, wish.text, read_settings(wish.form), wish.kept, selection)
+    return plan(wish.action, wish.text, settings, wish.kept, selection)
 
 
-def _rhymes(query: _RhymeQuery) -> Fields:
-    return reference.rhymes_with(query.rhyme, query.text, read_settings(query.form))
+def _rhymes(query: _RhymeQuery, settings: Settings) -> Fields:
+    return reference.rhymes_with(query.rhyme, query.text, settings)
 
 
-def _words(song: _Song) -> Fields:
+def _words(_song: _Song, settings: Settings) -> Fields:
     """The words of the song to imitate."""
-    return {"text": reference.words_of(read_song(read_settings(song.form).form.like or ""))}
+    return {"text": reference.words_of(read_song(settings.form.like or ""))}

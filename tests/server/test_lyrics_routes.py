@@ -9,6 +9,7 @@ import pytest
 import mpengine
 from mpengine import Form
 from tests.server.clients import call, complete, fetch
+from tests.server.conftest import serving_here
 
 POEM = "白日依山尽，黄河入海流。\n欲穷千里目，更上一层楼。"
 LRC = "[00:01.00]明天你好\n[00:04.50]含着泪微笑\n"
@@ -118,3 +119,23 @@ def test_a_melody_is_never_read_from_a_path(tiny_server, melody, tmp_path):
     path.write_bytes(base64.b64decode(melody))
     fields = {"text": WORDS, "format": "midi", "melody": str(path)}
     assert call(tiny_server, "/lyrics/render", fields)[0] == 400
+
+
+def test_the_page_marks_and_looks_up_by_the_server_s_defaults(exact, tiny_server):
+    defaults = {"rhyme_book": "平水韵", "rhyme_scheme": "xAxA"}
+    song = {"text": "床前明月光\n疑是地上霜\n举头望明月\n低头思长江"}  # 霜 and 江 rhyme only today
+    with serving_here(exact, "tiny", form=Form(**defaults)) as server:
+        for path, fields in [("/lyrics/sheet", song), ("/lyrics/rhymes", {"rhyme": "江"})]:
+            status, answer = call(server, path, fields)
+            assert status == 200
+            assert answer == call(tiny_server, path, fields | {"form": defaults})[1]
+            assert answer != call(tiny_server, path, fields)[1]
+        _, own = call(server, "/lyrics/sheet", song | {"form": {"rhyme_book": "十三辙"}})
+        assert own["form"]["rhyme_book"] == "十三辙"
+
+
+def test_the_server_s_acrostic_gives_way_to_what_the_user_wrote(exact):
+    with serving_here(exact, "tiny", form=Form(acrostic="明月", line_lengths=[3, 3])) as server:
+        _, plan = call(server, "/lyrics/plan", {"text": "床前光"})
+        [choice] = complete(server, **plan["request"], seed=1)["choices"]
+        assert choice["text"].startswith("床前光\n月")

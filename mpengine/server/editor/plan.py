@@ -190,7 +190,8 @@ def _plan_for(
     indices = {position: min(groups[first.get(position, position)]) for position in asked.positions}
 
     request: Fields = {"prompt": "", **settings.given, "template": template}
-    request.pop("acrostic", None)  # it is in the template, but for where the user wrote otherwise
+    if draft.form.acrostic:  # it is in the template, but for where the user wrote otherwise
+        request["acrostic"] = ""  # and without the field, the server's own would apply
     request["include_words"] = [word for word in draft.form.include_words if word not in template]
     if not draft.shape.pattern:
         request["line_lengths"] = [place.length for place in draft.shape.places]

@@ -55,43 +55,44 @@ def tracks_of(melody: str) -> list[Fields]:
     return [{"name": track.name, "notes": len(track.notes)} for track in read_score(melody).tracks]
 
 
-def read_settings(given: Mapping[str, str]) -> Settings:
-    outcome = _read_once(tuple(sorted(given.items())))
+def read_settings(given: Mapping[str, str], defaults: Form | None = None) -> Settings:
+    """`defaults` are the server's, which a completion also takes for what it leaves out."""
+    outcome = _read_once(tuple(sorted(given.items())), defaults or Form())
     if isinstance(outcome, _Refusal):
         raise SettingError(outcome)
     return outcome
 
 
-def _read(items: _Items) -> Settings | _Refusal:
+def _read(items: _Items, defaults: Form) -> Settings | _Refusal:
     given: dict[str, Any] = dict(items)
     try:
-        form = Form(**given)
+        form = defaults.replace(**given)
         return Settings(given, form, shapes_of(form))
     except WhichTrack as error:
-        return _Refusal(str(error), None, "melody_track", tracks_of(given["melody"]))
+        return _Refusal(str(error), None, "melody_track", tracks_of(form.melody or ""))
     except InputError as error:
-        return _first_refusal(given) or _Refusal(str(error), None, None)
+        return _first_refusal(given, defaults) or _Refusal(str(error), None, None)
 
 
 _read_once = build_once(_read, MOST_FORMS_KEPT)
 
 
-def _first_refusal(given: dict[str, str]) -> _Refusal | None:
+def _first_refusal(given: dict[str, str], defaults: Form) -> _Refusal | None:
     """Add the settings one at a time, until one of them spoils the form."""
     names = [name for name in dict.fromkeys([*_ORDER, *given]) if name in given]
     for count, name in enumerate(names, 1):
-        if error := _error_with(given, names[:count]):
-            alone = _error_with(given, [*_CONTEXT, name])
+        if error := _error_with(given, names[:count], defaults):
+            alone = _error_with(given, [*_CONTEXT, name], defaults)
             return _Refusal(str(alone or error), None if alone else "conflict", name)
     return None
 
 
-def _error_with(given: dict[str, str], names: list[str]) -> InputError | None:
+def _error_with(given: dict[str, str], names: list[str], defaults: Form) -> InputError | None:
     if "melody" in names:
         names = [*names, "melody_track"]
-    options: dict[str, Any] = {name: given.get(name) for name in names}
+    options: dict[str, Any] = {name: given[name] for name in names if name in given}
     try:
-        shapes_of(Form(**options))
+        shapes_of(defaults.replace(**options))
     except InputError as error:
         return error
     return None

@@ -5,8 +5,10 @@ import re
 import pytest
 from playwright.sync_api import expect
 
+from mpengine import Form
 from tests.lyrics.checker import check, rhyme_of
 from tests.server.clients import call
+from tests.server.conftest import serving_here
 from tests.server.page.lyricist import POEM
 from tests.support import eventually
 
@@ -176,3 +178,18 @@ def test_a_composition_is_never_disturbed(visit, browser):
     expect(user.labels("length")).to_have_text(["4"])
     user.keys("Control+z")
     assert user.text in ("床前", "")  # the two edits may be close enough to be one step
+
+
+def test_the_server_s_language_is_shown_and_marks_the_song_until_another_is_chosen(
+    visit, bundled_server
+):
+    with serving_here(bundled_server.engine, "songci", form=Form(language="cantonese")) as server:
+        user = visit(server=server)
+        user.select(0)
+        user.type("床前明月光")
+        chosen = user.field("Sung in").locator("option:checked")
+        expect(chosen).to_have_text("Cantonese")
+        expect(user.rows.first).to_contain_text("ong")
+        user.field("Sung in").select_option(label="Mandarin")
+        expect(user.rows.first).to_contain_text("江阳")
+        expect(chosen).to_have_text("Mandarin")

@@ -4,7 +4,12 @@ import { fetchJSON, ServerError } from "../api.js";
 import { sheet } from "../editor/sheet.js";
 import { emit, on } from "../events.js";
 
-export const choices = { tunes: [], structures: [], rhyme_books: [] };
+export const choices = {
+  tunes: [],
+  structures: [],
+  rhyme_books: [],
+  defaults: { language: "mandarin", rhyme_depth: "1" }, // unless the server was given others
+};
 
 let isAsked = false;
 

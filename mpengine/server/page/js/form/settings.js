@@ -27,6 +27,12 @@ function setOptions(name, options) {
   select.replaceChildren(...all.map(([each, label]) => element("option", { value: each }, label)));
 }
 
+/** For a menu without "automatic". A setting that is left empty has the server's default. */
+function setOptionsWithDefault(name, options) {
+  const isImplied = (value) => value === choices.defaults[name] && value !== song()[name];
+  setOptions(name, options.map(([value, key]) => [isImplied(value) ? "" : value, word(key)]));
+}
+
 function showOptions() {
   const automatic = ["", word("automatic")];
   const structureLabel = (each) => (locale() === "en" ? each.name : each.chinese_name);
@@ -36,6 +42,8 @@ function showOptions() {
   setOptions("structure", [["", word("choose")], ...structures]);
   setOptions("rhyme_book", [automatic, ...choices.rhyme_books.map((name) => [name, name])]);
   setOptions("melody_track", [automatic, ...tracks]);
+  setOptionsWithDefault("language", [["mandarin", "mandarin"], ["cantonese", "cantonese"]]);
+  setOptionsWithDefault("rhyme_depth", [["1", "singleRhyme"], ["2", "doubleRhyme"]]);
 }
 
 function show() {
