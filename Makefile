@@ -1,6 +1,7 @@
 PYTHON ?= python3
 VENV ?= .venv
-TORCH ?= torch==2.13.0
+# Another build than the latest, for an older driver: TORCH=torch==2.11.0
+TORCH ?= torch
 WORKERS ?= 2
 BIN := $(VENV)/bin
 

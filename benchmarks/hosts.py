@@ -103,7 +103,9 @@ def parse_arguments() -> tuple[argparse.ArgumentParser, argparse.Namespace]:
     parser = argparse.ArgumentParser(prog="python -m benchmarks.hosts", description=__doc__)
     add_work_arguments(parser, ["single", "prefill", "batch", "beam"])
     parser.add_argument("--precision", default="int8")
-    parser.add_argument("--only", nargs="+", default=usual, choices=[*usual, MPI, REPLICAS, PLAIN, GLOO])
+    parser.add_argument(
+        "--only", nargs="+", default=usual, choices=[*usual, MPI, REPLICAS, PLAIN, GLOO]
+    )
     parser.add_argument("--delay", type=float, help="milliseconds each way; needs VDE's wirefilter")
     parser.add_argument("--rate", help="of each host's cable, such as 1gbit")
     return parser, parser.parse_args()

@@ -3,13 +3,13 @@
 import json
 import sys
 from pathlib import Path
-from typing import Any, TypeAlias
+from typing import Any
 
 from benchmarks.fidelity import BOUNDS, Bound
 from benchmarks.tables import markdown_table
 
-Run: TypeAlias = dict[str, Any]  # as `benchmarks.peers` saves it
-Figures: TypeAlias = dict[str, Any]  # of one contender in a run
+type Run = dict[str, Any]  # as `benchmarks.peers` saves it
+type Figures = dict[str, Any]  # of one contender in a run
 
 _INT4_YARDSTICK = "llamacpp:Q4_0"
 _NOMINAL_BYTES = {"fp32": 4, "fp16": 2, "int8": 1, "int4": 0.5}  # of a weight

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, NamedTuple
 
 import torch
 from safetensors.torch import save_file
@@ -21,7 +21,7 @@ from mpengine.checkpoint.weights import Checkpoint, WeightName
 from mpengine.model.config import ModelConfig
 
 # Gives a whole tensor by its canonical name. It is called once for each, in the model's order.
-ReadTensor: TypeAlias = Callable[[str], Tensor]
+type ReadTensor = Callable[[str], Tensor]
 
 _SHARD_BYTES = 2 << 30  # a shard is held in memory until it is written
 # Keys of the base's config that name its path, its code, or the program that wrote it.

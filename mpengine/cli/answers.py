@@ -7,7 +7,7 @@ from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, field
-from typing import TextIO, TypeAlias
+from typing import TextIO
 
 from mpengine.cli.form_files import FILE_OPTIONS
 from mpengine.cli.outputs import OutputFile
@@ -18,9 +18,9 @@ from mpengine.errors import InputError
 from mpengine.lyrics.wording import describe_form
 from mpengine.options import SamplingParams
 
-Message: TypeAlias = dict[str, str]  # a role and a content
+type Message = dict[str, str]  # a role and a content
 # A context that is held while a request's answer is shown, such as one that listens for Esc.
-WhileShowing: TypeAlias = Callable[[Request], AbstractContextManager[object]]
+type WhileShowing = Callable[[Request], AbstractContextManager[object]]
 
 # Chunks are collected for this long, since waking for every token would take a core from the model.
 _FRAME_SECONDS = 0.02

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from difflib import get_close_matches
 from functools import cached_property
 from pathlib import Path
-from typing import Any, Literal, NoReturn, TypeVar, get_args, get_origin
+from typing import Any, Literal, NoReturn, get_args, get_origin
 
 from pydantic.fields import FieldInfo
 
@@ -14,8 +14,6 @@ from mpengine.cli.form_files import FILE_OPTIONS, FormFiles
 from mpengine.cli.typed import from_typed
 from mpengine.errors import InputError
 from mpengine.options import Form, Options, SamplingParams
-
-Group = TypeVar("Group", bound=Options)
 
 # What --help shows after a flag, where the option's type says too little.
 _PLACEHOLDERS = {
@@ -55,7 +53,7 @@ class Settings:
             if name not in names:
                 _refuse_unknown(f"option in {self.flags['config']}:", name, names)
 
-    def of(self, group: type[Group]) -> Group:
+    def of[Group: Options](self, group: type[Group]) -> Group:
         return group(**_select(self.config | self.flags, group))
 
     def sampling(self, defaults: dict[str, Any]) -> SamplingParams:

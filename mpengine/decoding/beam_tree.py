@@ -2,7 +2,7 @@
 
 import heapq
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from typing import NamedTuple, TypeAlias
+from typing import NamedTuple
 
 from mpengine.decoding.continuation import Continuation
 from mpengine.decoding.job import Ask, Job, Rounds
@@ -48,7 +48,7 @@ class Beam(NamedTuple):
 
 
 # A beam with one more token: its score, the beam's node, that node's answer, and an index into it.
-Extension: TypeAlias = tuple[float, Node, Candidates, int]
+type Extension = tuple[float, Node, Candidates, int]
 
 
 class BeamTree:

@@ -1,7 +1,7 @@
 """All that decoding knows of a lyric form, or of any other rule about the text."""
 
 from collections.abc import Callable
-from typing import Protocol, Self, TypeAlias
+from typing import Protocol, Self
 
 from mpengine.kernels.masks import TokenMask
 
@@ -47,4 +47,4 @@ class Constraint(Protocol):
 
 
 # Gives the rule at the start of a sample, from that sample's seed.
-StartConstraint: TypeAlias = Callable[[int], Constraint]
+type StartConstraint = Callable[[int], Constraint]

@@ -7,7 +7,6 @@ hidden state and that of any earlier token in the window (Su et al., 2022).
 import math
 from dataclasses import dataclass
 from operator import attrgetter
-from typing import TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
@@ -20,7 +19,7 @@ from mpengine.decoding.sequence import Sequence
 from mpengine.decoding.speculation.speculator import Speculator
 from mpengine.model.plan import Candidates, Outcome
 
-Vectors: TypeAlias = NDArray[np.float32]
+type Vectors = NDArray[np.float32]
 
 
 class _Past:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from collections.abc import Generator
-from typing import TYPE_CHECKING, NamedTuple, TypeAlias, TypeVar
+from typing import TYPE_CHECKING, NamedTuple
 
 from mpengine.decoding.blocks import BlockPool
 from mpengine.decoding.request import Request
@@ -25,9 +25,8 @@ class Ask(NamedTuple):
     is_draft: bool = False  # the draft model will do, since the real one will run the token again
 
 
-_Returned = TypeVar("_Returned")
 # Each `yield` is a round: some asks go out, and an outcome for each comes back.
-Rounds: TypeAlias = Generator[list[Ask], list[Outcome], _Returned]
+type Rounds[Returned] = Generator[list[Ask], list[Outcome], Returned]
 
 
 class Job(ABC):

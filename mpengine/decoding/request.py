@@ -7,7 +7,7 @@ import time
 import weakref
 from collections.abc import AsyncIterator, Callable, Iterator, Sequence
 from dataclasses import dataclass
-from typing import Literal, NamedTuple, TypeAlias
+from typing import Literal, NamedTuple
 
 from mpengine.decoding.condition import Condition
 from mpengine.decoding.seeds import sample_seeds
@@ -15,7 +15,7 @@ from mpengine.errors import EngineError
 from mpengine.options import SamplingParams
 
 # "dead_end": a form or a ban left no token that could come next.
-FinishReason: TypeAlias = Literal["length", "stop", "dead_end", "cancelled"]
+type FinishReason = Literal["length", "stop", "dead_end", "cancelled"]
 
 # A stream pauses at this many unread chunks, so that a slow reader cannot make memory grow.
 MOST_UNREAD_CHUNKS = 1024

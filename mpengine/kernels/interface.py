@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any, ClassVar, Literal, NamedTuple, TypeAlias, get_type_hints
+from typing import TYPE_CHECKING, Any, ClassVar, Literal, NamedTuple, get_type_hints
 
 import numpy as np
 from numpy.typing import NDArray
@@ -17,13 +17,13 @@ if TYPE_CHECKING:
 
 BLOCK_TOKENS = 32  # tokens in one block of the KV cache
 
-Activation: TypeAlias = Literal["none", "gelu_tanh", "gelu", "relu", "silu"]
-NormKind: TypeAlias = Literal["layer", "rms"]
-Precision: TypeAlias = Literal["fp32", "fp16", "int8", "int4"]
-Matrix: TypeAlias = Any  # a weight in its back end's own layout
-Ids: TypeAlias = NDArray[np.int64]
-Flags: TypeAlias = NDArray[np.bool_]
-Forward: TypeAlias = Callable[[], tuple["Tensor", ...]]
+type Activation = Literal["none", "gelu_tanh", "gelu", "relu", "silu"]
+type NormKind = Literal["layer", "rms"]
+Precision = Literal["fp32", "fp16", "int8", "int4"]  # not `type`, so that `get_args` can read it
+type Matrix = Any  # a weight in its back end's own layout
+type Ids = NDArray[np.int64]
+type Flags = NDArray[np.bool_]
+type Forward = Callable[[], tuple[Tensor, ...]]
 
 
 class Capabilities(NamedTuple):

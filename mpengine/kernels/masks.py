@@ -1,12 +1,12 @@
 """Sets of tokens, as one bit for each: how they travel to the ranks and into the kernels."""
 
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 # Token t is bit t % 8 of byte t // 8, counting from the lowest bit.
-TokenMask: TypeAlias = NDArray[np.uint8]
+type TokenMask = NDArray[np.uint8]
 _BITS = np.array([1 << bit for bit in range(8)], np.uint8)
 
 

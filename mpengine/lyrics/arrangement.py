@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Sequence
-from typing import TypeVar
 
 from mpengine.errors import InputError
 from mpengine.lyrics.characters import BLANK, PHRASE_END, is_han
@@ -20,8 +19,6 @@ _LONGEST_FREE_LINE = 11
 _DOUBLE_RHYME_LINE = 7  # the masks must know where a line ends before its last two characters
 _DEFAULT_LINE_COUNT = 4
 _ROOM_BESIDE_WORD = 2  # characters that a free line has beyond a word to include
-
-Value = TypeVar("Value")
 
 
 def acrostic_characters(form: Form) -> str:
@@ -192,7 +189,7 @@ def _check_size(line_count: int, longest_line: int) -> None:
         )
 
 
-def _repeat_to_fit(option: str, values: Sequence[Value], line_count: int) -> list[Value]:
+def _repeat_to_fit[Value](option: str, values: Sequence[Value], line_count: int) -> list[Value]:
     if line_count % len(values):
         raise InputError(f"{option} has {len(values)} entries, which do not fit {line_count} lines")
     return list(values) * (line_count // len(values))

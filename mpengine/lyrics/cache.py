@@ -3,19 +3,15 @@
 import threading
 from collections.abc import Callable
 from functools import lru_cache
-from typing import Generic, TypeVar, TypeVarTuple
-
-Arguments = TypeVarTuple("Arguments")
-Result = TypeVar("Result")
 
 
-class _Entry(Generic[Result]):
+class _Entry[Result]:
     def __init__(self) -> None:
         self.lock = threading.Lock()
         self.results: list[Result] = []  # empty until it is built
 
 
-def build_once(
+def build_once[*Arguments, Result](
     build: Callable[[*Arguments], Result], most_kept: int = 1
 ) -> Callable[[*Arguments], Result]:
     """As `lru_cache`, except that threads which want the same result wait for one to build it.

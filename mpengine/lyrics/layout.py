@@ -6,7 +6,7 @@ fill, or an ECHO of a blank that comes earlier.
 
 import re
 from collections.abc import Iterable, Mapping
-from typing import NamedTuple, Self, TypeAlias
+from typing import NamedTuple, Self
 
 from mpengine.lyrics.characters import BLANK
 from mpengine.lyrics.pattern import Pattern, PhrasePattern
@@ -21,7 +21,7 @@ class Position(NamedTuple):
 
 
 # A stretch that repeats another: each of its positions, with the earlier one that it repeats.
-Repeat: TypeAlias = Mapping[Position, Position]
+type Repeat = Mapping[Position, Position]
 
 
 class Line(NamedTuple):

@@ -5,7 +5,7 @@ The model chooses its own mark to end a line. The output shows the form's separa
 
 import re
 from functools import lru_cache
-from typing import NamedTuple, TypeAlias
+from typing import NamedTuple
 
 from mpengine.lyrics.characters import PHRASE_END
 from mpengine.lyrics.songs import is_heading_row
@@ -15,9 +15,9 @@ from mpengine.lyrics.vocabulary import MOST_CHARACTER_TOKENS, HanVocabulary
 from mpengine.text.prompt import Prompt
 from mpengine.text.tokenizer import Tokenizer
 
-Tokens: TypeAlias = tuple[int, ...]
+type Tokens = tuple[int, ...]
 # Token sequences, any one of which will do. If the empty one is among them, none is needed.
-Alternatives: TypeAlias = frozenset[Tokens]
+type Alternatives = frozenset[Tokens]
 
 NOTHING: Alternatives = frozenset([()])
 _LINE_END_MARKS = ("，", "。", "、", "？", "！")

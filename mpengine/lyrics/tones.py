@@ -6,13 +6,13 @@ character its readings. A path takes one tone from each offer, and the rule must
 
 from collections.abc import Hashable, Mapping, Sequence
 from functools import cache, lru_cache
-from typing import NamedTuple, Self, TypeAlias
+from typing import NamedTuple, Self
 
 from mpengine.lyrics.layout import Line
 from mpengine.lyrics.pattern import ToneRule
 
-Tones: TypeAlias = frozenset[Hashable]  # None among them is that of a character with no one tone
-States: TypeAlias = frozenset[Hashable]  # those that the rule may be in
+type Tones = frozenset[Hashable]  # None among them is that of a character with no one tone
+type States = frozenset[Hashable]  # those that the rule may be in
 
 _MOST_RULES_KEPT = 1024  # one for each line of the longest form
 _MOST_PATHS_KEPT = 2048

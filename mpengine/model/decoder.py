@@ -1,7 +1,6 @@
 """The decoder-only transformer, written once for every family, back end and rank count."""
 
 from collections.abc import Callable
-from typing import TypeAlias
 
 import torch
 from torch import Tensor
@@ -66,9 +65,7 @@ class DecoderLayer:
 
 
 # Makes the layer of an index. Training wraps each `DecoderLayer` in one of its own.
-MakeLayer: TypeAlias = Callable[
-    [ModelParallelGroup, ModelConfig, Shard, int], Callable[..., Tensor]
-]
+type MakeLayer = Callable[[ModelParallelGroup, ModelConfig, Shard, int], Callable[..., Tensor]]
 
 
 class Decoder:

@@ -1,7 +1,6 @@
 """One rank's slices of the model's weights."""
 
 from collections.abc import Callable
-from typing import TypeAlias
 
 import numpy as np
 import torch
@@ -13,9 +12,9 @@ from mpengine.model.config import ModelConfig
 from mpengine.mpu.group import ModelParallelGroup, partition
 
 # Reads part of the first axis of one of `ModelConfig.weight_shapes`.
-ReadWeight: TypeAlias = Callable[[str, slice], Tensor]
+type ReadWeight = Callable[[str, slice], Tensor]
 # `Affine.input_power` of the unsplit model's matrices, by names such as 3.down_proj. May be empty.
-InputPowers: TypeAlias = dict[str, NDArray[np.float32]]
+type InputPowers = dict[str, NDArray[np.float32]]
 
 _WHOLE = slice(None)
 

@@ -7,6 +7,12 @@ ranks with the same place in their groups form a data-parallel group.
 import torch.distributed as dist
 
 
+def _own_group_among(groups: list[list[int]]) -> dist.ProcessGroup:
+    own, _ = dist.new_subgroups_by_enumeration(groups)
+    assert isinstance(own, dist.ProcessGroup), "every rank is in one of the groups"
+    return own
+
+
 class ProcessGroups:
     def __init__(self, model_parallel_size: int) -> None:
         """Every rank must make one, at the same point."""
@@ -14,8 +20,8 @@ class ProcessGroups:
         size = model_parallel_size
         model_groups = [ranks[first : first + size] for first in ranks[::size]]
         data_groups = [ranks[place::size] for place in range(size)]
-        self._model_group, _ = dist.new_subgroups_by_enumeration(model_groups)
-        self._data_group, _ = dist.new_subgroups_by_enumeration(data_groups)
+        self._model_group = _own_group_among(model_groups)
+        self._data_group = _own_group_among(data_groups)
 
     def get_model_parallel_group(self) -> dist.ProcessGroup:
         return self._model_group

@@ -4,7 +4,7 @@ import base64
 import re
 import unicodedata
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Annotated, Any, Generic, Literal, TypeAlias, TypeVar
+from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 from pydantic import BeforeValidator, Field
 
@@ -64,20 +64,18 @@ def _parse_songs(value: Any) -> Any:
 
 
 if TYPE_CHECKING:
-    Given = TypeVar("Given")
-    Stored = TypeVar("Stored")
 
-    class Parsed(Generic[Given, Stored]):
+    class Parsed[Given, Stored]:
         """Tells a type checker that a field takes one type and then holds another."""
 
         def __set__(self, instance: object, value: Given) -> None: ...
 
         def __get__(self, instance: object, owner: object) -> Stored: ...
 
-    Lengths: TypeAlias = Parsed[Sequence[int] | int | str | None, tuple[int, ...]]
-    Words: TypeAlias = Parsed[Sequence[str] | str | None, tuple[str, ...]]
-    Melody: TypeAlias = Parsed[bytes | str | None, str | None]
-    Songs: TypeAlias = Parsed[Sequence[str] | str | None, str | None]
+    type Lengths = Parsed[Sequence[int] | int | str | None, tuple[int, ...]]
+    type Words = Parsed[Sequence[str] | str | None, tuple[str, ...]]
+    type Melody = Parsed[bytes | str | None, str | None]
+    type Songs = Parsed[Sequence[str] | str | None, str | None]
 else:
     Length = Annotated[int, Field(ge=1, le=MOST_LINE_CHARACTERS)]
     Lengths = Annotated[tuple[Length, ...], BeforeValidator(_parse_lengths)]

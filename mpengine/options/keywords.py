@@ -3,14 +3,12 @@
 from collections.abc import Callable
 from inspect import Parameter, Signature
 from os import PathLike
-from typing import TYPE_CHECKING, Any, Concatenate, ParamSpec, cast
+from typing import TYPE_CHECKING, Any, Concatenate, cast
 
 from pydantic import Field
 
 from mpengine.options.base import Options
 from mpengine.options.engine import EngineOptions
-
-Keywords = ParamSpec("Keywords")
 
 if TYPE_CHECKING:
 
@@ -25,7 +23,7 @@ else:
     EngineKeywords = EngineOptions
 
 
-def takes_keywords_of(
+def takes_keywords_of[**Keywords](
     options: Callable[Keywords, Options],
 ) -> Callable[[Callable[..., None]], Callable[Concatenate[Any, Keywords], None]]:
     """Give an `__init__(self, first, **others)` the parameters of a class of options."""

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Mapping, Sequence
-from typing import TYPE_CHECKING, Annotated, Any, Literal, Self, TypeAlias
+from typing import TYPE_CHECKING, Annotated, Any, Literal, Self
 
 from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
@@ -16,7 +16,7 @@ MOST_BEAMS = 256
 MOST_BAD_WORDS = 10_000
 MOST_BAD_WORD_TOKENS = 64
 
-Search: TypeAlias = Literal["sampling", "beam", "contrastive"]
+type Search = Literal["sampling", "beam", "contrastive"]
 
 # A layer that gives one of these has chosen its search, whatever the layers beneath it chose.
 _CHOOSES_SEARCH = {"temperature", "top_p", "min_p", "num_beams", "penalty_alpha"}
@@ -75,9 +75,9 @@ def _by_token(pairs: tuple[tuple[int, float], ...]) -> tuple[tuple[int, float], 
 
 # A type checker sees what a caller may pass, and pydantic the tuples that it makes of that.
 if TYPE_CHECKING:
-    StopStrings: TypeAlias = Sequence[str]
-    TokenRuns: TypeAlias = Sequence[Sequence[int]]
-    Biases: TypeAlias = Mapping[int, float] | Sequence[tuple[int, float]]
+    type StopStrings = Sequence[str]
+    type TokenRuns = Sequence[Sequence[int]]
+    type Biases = Mapping[int, float] | Sequence[tuple[int, float]]
 else:
     StopString = Annotated[str, Field(min_length=1, max_length=1000), COMPOSED]
     StopStrings = Annotated[tuple[StopString, ...], BeforeValidator(_as_list)]

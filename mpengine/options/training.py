@@ -2,7 +2,7 @@
 
 from copy import copy
 from os import PathLike
-from typing import Annotated, Any, Literal, Self, TypeAlias
+from typing import Annotated, Any, Literal, Self
 
 from pydantic import BeforeValidator, model_validator
 
@@ -20,7 +20,7 @@ def _as_list(value: Any) -> Any:
     return [value] if isinstance(value, str | PathLike) else value
 
 
-Paths: TypeAlias = Annotated[tuple[PathText, ...], BeforeValidator(_as_list)]
+Paths = Annotated[tuple[PathText, ...], BeforeValidator(_as_list)]
 
 
 class Recipe(Options):

@@ -17,7 +17,7 @@ def ranks_without_model(groups: Groups, checkpoint: Checkpoint, options: EngineO
         return set()
     checkers = groups.of(sorted(first_of_place.values()))
     ours, *theirs = checkers.call("find_copy", checkpoint.pin(options))
-    lacking = set()
+    lacking: set[int] = set()
     for rank, copy in zip(checkers.ranks[1:], theirs, strict=True):
         if copy == ours:
             continue

@@ -9,7 +9,7 @@ import time
 from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
-from typing import Literal, NamedTuple, TypeAlias
+from typing import Literal, NamedTuple
 
 from mpengine.runtime.link import Link
 from mpengine.runtime.mpi import load_mpi
@@ -25,7 +25,7 @@ _CHOSEN_BINDINGS = (
     "PRTE_MCA_hwloc_default_binding_policy",
 )
 
-Launcher: TypeAlias = Literal["torch", "mpi", "slurm"]
+type Launcher = Literal["torch", "mpi", "slurm"]
 
 
 class Launch(NamedTuple):

@@ -3,13 +3,13 @@
 import logging
 from collections.abc import Iterator, Mapping, Sequence
 from itertools import accumulate, takewhile
-from typing import Any, TypeAlias
+from typing import Any
 
 from mpengine.errors import InputError
 from mpengine.text.chat import ChatTemplate, Message
 from mpengine.text.prompt import MOST_PROMPT_CHARACTERS, Prompt, report_unknown
 
-Messages: TypeAlias = Sequence[Mapping[str, Any]]
+type Messages = Sequence[Mapping[str, Any]]
 MOST_MESSAGES = 10_000
 
 # The roles that a caller may give, with the template's names for them.

@@ -5,14 +5,14 @@ import operator
 import re
 import unicodedata
 from collections.abc import Callable, Mapping, Sequence
-from typing import NamedTuple, TypeAlias
+from typing import NamedTuple
 
 from mpengine.errors import InputError
 from mpengine.text.tokenizer import Encoded, Tokenizer
 
-Text: TypeAlias = str | Sequence[int]
+type Text = str | Sequence[int]
 # From the characters that a vocabulary lacks to a table of others to use, for `str.translate`.
-FindStandIns: TypeAlias = Callable[[str], Mapping[int, str]]
+type FindStandIns = Callable[[str], Mapping[int, str]]
 MOST_PROMPT_CHARACTERS = 2_000_000
 
 _LINE_MARK = "<eod>"  # how prompts for CPM's lyric fine-tunes end a line

@@ -7,7 +7,6 @@ from types import SimpleNamespace
 
 import pytest
 import torch
-from tests.model.test_families import save_llama
 
 from mpengine import Engine, EngineError, SamplingParams
 from mpengine.kernels.interface import LIST_ENTRY, LIST_HEADER
@@ -17,6 +16,7 @@ from mpengine.mpu.group import partition
 from mpengine.mpu.hosts import HostsCommunicator
 from mpengine.mpu.shared_memory import Segment, SharedMemoryCommunicator
 from mpengine.runtime.link import Link
+from tests.model.test_families import save_llama
 from tests.support import save_model
 
 PARAMS = SamplingParams(max_new_tokens=50, top_k=5, seed=1, ignore_eos=True, no_repeat_ngram_size=3)

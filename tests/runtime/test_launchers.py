@@ -154,7 +154,10 @@ def test_under_pmix_the_size_comes_from_mpi(tiny, exact):
     ("launched", "cause"),
     [
         ({"OMPI_COMM_WORLD_RANK": "1", "OMPI_COMM_WORLD_SIZE": "2"}, "but mpi4py uses MPICH"),
-        ({"PMI_RANK": "1", "PMI_SIZE": "2"}, "rank 1 of 2, but mpi4py's MPICH makes it rank 0 of 1"),
+        (
+            {"PMI_RANK": "1", "PMI_SIZE": "2"},
+            "rank 1 of 2, but mpi4py's MPICH makes it rank 0 of 1",
+        ),
     ],
 )
 def test_an_mpi4py_for_another_mpi_is_refused(tiny, launched, cause):

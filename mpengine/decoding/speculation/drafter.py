@@ -1,15 +1,12 @@
 """The one interface through which a job speculates."""
 
 from abc import ABC, abstractmethod
-from typing import Generic, TypeVar
 
 from mpengine.decoding.job import Rounds
 from mpengine.decoding.speculation.policy import Policy
 
-Verified = TypeVar("Verified")
 
-
-class Drafter(ABC, Generic[Verified]):
+class Drafter[Verified](ABC):
     """A job calls `speculate` in place of a plain round, if it has a policy and `is_ready`."""
 
     @abstractmethod

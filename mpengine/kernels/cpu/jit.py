@@ -5,7 +5,7 @@ import logging
 from collections.abc import Callable
 from functools import cache, cached_property
 from pathlib import Path
-from typing import Annotated, Any, TypeAlias, get_type_hints
+from typing import Annotated, Any, get_type_hints
 
 import numba
 from numba import types
@@ -15,13 +15,14 @@ from numba.core.caching import FunctionCache
 from mpengine.kernels.interface import SAMPLER_RECORD
 
 # A kernel's parameters are annotated with `int` or one of these, and compiled as annotated.
-Floats: TypeAlias = Annotated[Any, types.CPointer(types.float32)]
-Halves: TypeAlias = Annotated[Any, types.CPointer(types.uint16)]
-Bytes: TypeAlias = Annotated[Any, types.CPointer(types.uint8)]
-Indices: TypeAlias = Annotated[Any, types.CPointer(types.int32)]
-Integers: TypeAlias = Annotated[Any, types.CPointer(types.int64)]
-SamplerRecords: TypeAlias = Annotated[Any, types.CPointer(numba.from_dtype(SAMPLER_RECORD))]
-FloatBits: TypeAlias = Annotated[Any, types.int64]  # a float32, for `float_from_bits` to read
+# They are not `type` statements, which would hide their metadata from `get_type_hints`.
+Floats = Annotated[Any, types.CPointer(types.float32)]
+Halves = Annotated[Any, types.CPointer(types.uint16)]
+Bytes = Annotated[Any, types.CPointer(types.uint8)]
+Indices = Annotated[Any, types.CPointer(types.int32)]
+Integers = Annotated[Any, types.CPointer(types.int64)]
+SamplerRecords = Annotated[Any, types.CPointer(numba.from_dtype(SAMPLER_RECORD))]
+FloatBits = Annotated[Any, types.int64]  # a float32, for `float_from_bits` to read
 
 # Sums may be reordered into vectors. Infinities and NaN keep their meaning.
 _OPTIONS = {"fastmath": {"reassoc", "contract", "nsz"}, "error_model": "numpy"}

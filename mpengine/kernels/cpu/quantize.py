@@ -3,7 +3,7 @@
 A group is one step of one column. Every inner loop runs across a panel's columns, as a vector.
 """
 
-from typing import Annotated, TypeAlias
+from typing import Annotated
 
 import numpy as np
 from numba import types
@@ -15,7 +15,7 @@ from mpengine.kernels.cpu.formats import HADAMARD_BLOCK, INT4, LANES, PANEL, STE
 from mpengine.kernels.cpu.intrinsics import at, larger, pointer_to
 from mpengine.kernels.cpu.jit import Bytes, Compiled, Floats, helper
 
-Array: TypeAlias = NDArray[float32]
+type Array = NDArray[float32]
 
 # The codes to try for a group's largest weight. With 16 levels it can pay to clip that weight, or
 # to leave a level unused.

@@ -4,7 +4,7 @@ import struct
 import threading
 from collections.abc import Callable
 from functools import cache, partial
-from typing import Any, TypeAlias
+from typing import Any
 
 import numba
 import numpy as np
@@ -27,7 +27,7 @@ from mpengine.kernels.cpu.intrinsics import (
 from mpengine.kernels.cpu.jit import Compiled, Integers, Kernel, helper
 from mpengine.kernels.cpu.memory import round_up
 
-Argument: TypeAlias = Tensor | float | None
+type Argument = Tensor | float | None
 
 # An entry is a row of words. Chained entries share their tasks: task i runs in each of them in
 # turn, with no waiting in between.

@@ -5,7 +5,7 @@ Unlike an auto-vectorised loop, one written with it has no scalar tail, and one 
 
 import operator
 from collections.abc import Callable
-from typing import Any, TypeAlias
+from typing import Any
 
 from llvmlite import ir
 from numba import types
@@ -15,7 +15,7 @@ from mpengine.kernels.cpu.dots import FLOATS, WORDS, splat, to_bfloats
 from mpengine.kernels.cpu.formats import LANES
 from mpengine.kernels.cpu.intrinsics import I8, I32, I64, call, instruction
 
-Vector: TypeAlias = Any
+type Vector = Any
 
 
 class _VectorType(types.Type):

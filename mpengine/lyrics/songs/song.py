@@ -1,11 +1,11 @@
 """A song as it was read. Times are in milliseconds, with the file's offset applied."""
 
-from typing import Literal, NamedTuple, TypeAlias
+from typing import Literal, NamedTuple
 
 from mpengine.lyrics.songs.syllables import Phrase, split_phrases
 
 # Why a row of the file is not a line of the song. A note is a notice, a link, chords or the like.
-Unsung: TypeAlias = Literal["title", "credit", "translation", "note"]
+type Unsung = Literal["title", "credit", "translation", "note"]
 
 
 class TimedWord(NamedTuple):
