@@ -83,7 +83,9 @@ def run_ours(songs: Path, model: str, options: dict[str, Any], watch: Stopwatch)
 
     ExampleStream.take = counting_take
     Loop._take_step = timed_step
-    mpengine.train(songs, songs.with_name("ours"), model=model, overwrite=True, device="cpu", **options)
+    mpengine.train(
+        songs, songs.with_name("ours"), model=model, overwrite=True, device="cpu", **options
+    )
 
 
 def run_trainer(songs: Path, model: str, options: dict[str, Any], watch: Stopwatch) -> None:
