@@ -21,6 +21,7 @@ def test_each_launcher_runs_the_script_unchanged(tiny, exact, name):
     )
     assert done.returncode == 0, done.stderr
     assert done.stdout.count(exact.generate(["春风"], PARAMS)[0].text + "\n") == 1
+    assert "resource_tracker" not in done.stderr
 
 
 @pytest.mark.parametrize("name", ["none", "torchrun", "mpiexec"])

@@ -2,7 +2,9 @@
 
 import hashlib
 import logging
+import multiprocessing
 from collections.abc import Callable
+from contextlib import suppress
 from functools import cache, cached_property
 from pathlib import Path
 from typing import Annotated, Any, get_type_hints
@@ -11,6 +13,7 @@ import numba
 from numba import types
 from numba.core import event
 from numba.core.caching import FunctionCache
+from numba.np.ufunc import parallel as thread_pool
 
 from mpengine.kernels.interface import SAMPLER_RECORD
 
@@ -35,6 +38,11 @@ _SOURCES = sorted([*_HERE.glob("*.py"), *_SHARED_SOURCES])
 _DIGEST = hashlib.sha256(b"".join(path.read_bytes() for path in _SOURCES)).hexdigest()[:12]
 
 _log = logging.getLogger(__name__)
+
+# Numba starts its threads under a multiprocessing lock. With forkserver, the default start method,
+# that lock needs a tracker process, which warns of a leak when a rank ends. With fork it has none.
+with suppress(OSError):  # there is no /dev/shm, which Numba reports itself
+    thread_pool._backend_init_process_lock = multiprocessing.get_context("fork").RLock()
 
 
 def helper(function: Callable[..., Any]) -> Any:
