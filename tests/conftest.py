@@ -7,12 +7,26 @@ import pytest
 from huggingface_hub import constants
 
 from mpengine import Engine
+from mpengine.runtime import launch
+from tests.forked_ranks import fork_rank
 from tests.support import save_model
 
 # The GPU has a command of its own: benchmarks.gpu.
 os.environ.setdefault("CUDA_VISIBLE_DEVICES", "")
+# The workers share the cores, so an idle thread that spins takes its time from another test.
+os.environ.setdefault("OMP_WAIT_POLICY", "passive")
 # transformers downloads the reference models itself, and its client fails on a timeout of weeks.
 constants.HF_HUB_ETAG_TIMEOUT = min(constants.HF_HUB_ETAG_TIMEOUT, 3600)
+
+
+@pytest.fixture(scope="session", autouse=True)
+def usual_spawn():
+    """Has ranks forked, and gives the function that would have started them."""
+    spawn = launch.spawn
+    with pytest.MonkeyPatch.context() as patch:
+        if not os.environ["CUDA_VISIBLE_DEVICES"]:  # on a GPU, ranks start as users' do
+            patch.setattr(launch, "spawn", fork_rank)
+        yield spawn
 
 
 @pytest.fixture(scope="session")
