@@ -1,12 +1,13 @@
-# The bundled model, first stage: from random weights, on 诗 and 词, at a level learning rate.
+# The bundled model, first stage: from random weights, and mostly on 诗.
 # mpengine/bundled/songci/README.md has the whole recipe.
 model: build/songci/base
 random_weights: true
 data: build/songci/broad.jsonl
 held_out: build/songci/held-out.jsonl
 output: build/songci/broad
-steps: 1750
-batch_size: 128
+steps: 6000
+batch_size: 512
 learning_rate: 0.004
-decay_share: 0
+weight_decay: 0.3
+dropout: 0.1
 infill_share: 0.12
