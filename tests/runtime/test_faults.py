@@ -19,11 +19,16 @@ def script(tiny, name="none", ranks=2):
     return [*launcher(name, ranks), SCRIPT, "--model", tiny.folder, "--model-parallel", ranks]
 
 
+def shared_memory_files():
+    """Not multiprocessing's locks: tqdm keeps one for as long as the suite's other worker runs."""
+    return {name for name in os.listdir("/dev/shm") if not name.startswith("sem.mp-")}
+
+
 def assert_all_end(started, shared_files):
     eventually(lambda: all(map(is_gone, started.family)), PROMISED_SECONDS)
     assert started.process.wait() != 0
     # Another test may be running beside this one, with files of its own for a while.
-    eventually(lambda: set(os.listdir("/dev/shm")) <= shared_files)
+    eventually(lambda: shared_memory_files() <= shared_files)
 
 
 @pytest.mark.parametrize(
@@ -42,7 +47,7 @@ def assert_all_end(started, shared_files):
     ),
 )
 def test_when_a_rank_is_killed_the_others_name_it_and_leave(tiny, tmp_path, name, victim, flags):
-    shared_files = set(os.listdir("/dev/shm"))
+    shared_files = shared_memory_files()
     with job([*script(tiny, name, max(2, victim + 1)), *flags], tmp_path) as started:
         started.type("春")
         started.wait_until(lambda: started.stdout if flags else "tokens/s" in started.stderr)
@@ -55,7 +60,7 @@ def test_when_a_rank_is_killed_the_others_name_it_and_leave(tiny, tmp_path, name
 @pytest.mark.parametrize("name", LAUNCHERS)
 def test_a_signal_ends_every_rank_and_keeps_the_finished_rows(tiny, tmp_path, name, number):
     (tmp_path / "in.txt").write_text("春风\n" * 50_000)
-    output, shared_files = tmp_path / "out.jsonl", set(os.listdir("/dev/shm"))
+    output, shared_files = tmp_path / "out.jsonl", shared_memory_files()
     with job(
         [*script(tiny, name), "--input-file", tmp_path / "in.txt", "--output", output], tmp_path
     ) as started:
@@ -72,7 +77,7 @@ def test_a_stopped_rank_ends_in_a_timeout(tiny, tmp_path, transport):
     with job([*script(tiny), *ENDLESS, "--timeout", 2, transport], tmp_path) as started:
         started.wait_until(lambda: started.stdout)
         started.ranks()[1].suspend()
-        assert_all_end(started, set(os.listdir("/dev/shm")))
+        assert_all_end(started, shared_memory_files())
         assert "rank 1 timed out" in started.stderr
 
 
@@ -105,7 +110,7 @@ def test_a_signal_does_not_wait_for_a_stopped_rank_or_leave_it(tiny, tmp_path, n
         started.wait_until(lambda: started.stdout if flags else "tokens/s" in started.stderr)
         started.ranks()[1].suspend()
         started.process.send_signal(number)
-        assert_all_end(started, set(os.listdir("/dev/shm")))
+        assert_all_end(started, shared_memory_files())
         assert "Traceback" not in started.stderr
 
 

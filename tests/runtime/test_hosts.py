@@ -18,15 +18,24 @@ TRANSPORTS = ["tcp", "mpi", "gloo"]
 ENDLESS = ["--prompt", "春", "--max-new-tokens", -1, "--ignore-eos", "--timeout", 3]
 
 
+def by_variables(rank, count):
+    """A host's one rank, as a cluster's scheduler starts it. torchrun would take seconds more."""
+    first_host = [f"MASTER_ADDR={namespaces.address(0)}", "MASTER_PORT=29500"]
+    return ["env", f"RANK={rank}", f"WORLD_SIZE={count}", *first_host, sys.executable]
+
+
 @pytest.fixture
 def start(tmp_path):
     """Builds some hosts and starts a job on them. Gives the hosts, and the launchers' jobs."""
 
-    def start(count, flags, processes=1, launcher="torchrun", replacing=None, env=()):
+    def start(count, flags, processes=1, launcher=None, replacing=None, env=()):
         hosts = stack.enter_context(namespaces.hosts(count))
-        commands = (
-            hosts.torchrun(processes) if launcher == "torchrun" else [hosts.mpiexec(processes)]
-        )
+        if launcher == "mpiexec":
+            commands = [hosts.mpiexec(processes)]
+        elif processes > 1 or launcher == "torchrun":
+            commands = hosts.torchrun(processes)
+        else:
+            commands = [by_variables(rank, count) for rank in range(count)]
         jobs = []
         for host, words in enumerate(commands):
             there = [*hosts.on(host, replacing), "env", *env] if host else hosts.on(0)
@@ -39,7 +48,7 @@ def start(tmp_path):
 
 
 def over(transport):
-    return "mpiexec" if transport == "mpi" else "torchrun", ["--distributed-backend", transport]
+    return "mpiexec" if transport == "mpi" else None, ["--distributed-backend", transport]
 
 
 def output_of(jobs):
@@ -133,18 +142,24 @@ def running_ranks(jobs):
 @pytest.mark.parametrize("transport", TRANSPORTS)
 def test_a_fault_ends_the_other_host_with_a_message_that_names_it(start, tiny, transport, fault):
     launcher, flags = over(transport)
+    if transport == "tcp":  # which is the default, so it also shows that torchrun ends
+        launcher = "torchrun"
     hosts, jobs = start(2, ["--model", tiny.folder, *ENDLESS, *flags], launcher=launcher)
     first, second = running_ranks(jobs)
     {"cut": lambda: hosts.cut(1), "killed": second.kill, "stopped": second.suspend}[fault]()
     eventually(lambda: is_gone(first), 30)
     cause = "rank 1 died" if fault == "killed" else "rank 1 timed out"
-    eventually(lambda: cause in jobs[0].stderr, 10)
+    if (transport, fault) == ("mpi", "killed"):
+        # mpiexec then kills rank 0, perhaps before that can speak, and reports the death itself.
+        eventually(lambda: cause in jobs[0].stderr or "BAD TERMINATION" in jobs[0].stdout, 10)
+    else:
+        eventually(lambda: cause in jobs[0].stderr, 10)
     if fault == "stopped" and not is_gone(second):
         second.resume()
     eventually(lambda: is_gone(second), 30)
-    if launcher == "torchrun":
+    if launcher != "mpiexec":
         assert jobs[0].process.wait(60)
-    if launcher == "torchrun" and fault == "cut":
+    if launcher != "mpiexec" and fault == "cut":
         assert "rank 0 timed out" in jobs[1].stderr
 
 
