@@ -4,6 +4,9 @@ VENV ?= .venv
 TORCH ?= torch
 WORKERS ?= 2
 BIN := $(VENV)/bin
+# Compiling every installed module would take minutes. Python compiles and keeps those that are used.
+INSTALL := $(BIN)/pip install --quiet --no-compile $(TORCH)
+unexport PYTHONDONTWRITEBYTECODE
 
 .PHONY: run test lint bench
 
@@ -11,7 +14,7 @@ run: $(VENV)/.core
 	$(BIN)/torchrun scripts/generate.py --model-parallel 2 $(ARGS)
 
 test: $(VENV)/.dev
-	$(BIN)/python -m pytest --numprocesses $(WORKERS) --dist loadfile $(ARGS)
+	$(BIN)/python -m pytest --numprocesses $(WORKERS) --dist loadfile --no-loadscope-reorder $(ARGS)
 
 lint: $(VENV)/.dev
 	$(BIN)/ruff check .
@@ -23,14 +26,14 @@ bench: $(VENV)/.bench
 
 $(VENV)/.core: pyproject.toml
 	$(PYTHON) -m venv $(VENV)
-	$(BIN)/pip install --quiet $(TORCH) --editable .
+	$(INSTALL) --editable .
 	touch $@
 
 $(VENV)/.dev: $(VENV)/.core
-	$(BIN)/pip install --quiet $(TORCH) --editable '.[dev]'
+	$(INSTALL) --editable '.[dev]'
 	touch $@
 
 # llama.cpp is only a fair peer when it is built for this processor.
 $(VENV)/.bench: $(VENV)/.core
-	CMAKE_ARGS=-DGGML_NATIVE=ON $(BIN)/pip install --quiet $(TORCH) --editable '.[bench]'
+	CMAKE_ARGS=-DGGML_NATIVE=ON $(INSTALL) --editable '.[bench]'
 	touch $@

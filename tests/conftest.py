@@ -18,6 +18,26 @@ os.environ.setdefault("OMP_WAIT_POLICY", "passive")
 # transformers downloads the reference models itself, and its client fails on a timeout of weeks.
 constants.HF_HUB_ETAG_TIMEOUT = min(constants.HF_HUB_ETAG_TIMEOUT, 3600)
 
+# The workers take files in this order, and then the rest in theirs. The kernels come first, so that
+# each is compiled once, and not by many ranks at a time. Then long files, lest one be left last.
+FIRST_FILES = (
+    "tests/kernels/test_targets.py",
+    "tests/kernels/operators/",
+    "tests/kernels/",
+    "tests/mpu/",
+    "tests/runtime/",
+    "tests/training/",
+    "tests/test_",
+)
+
+
+def pytest_collection_modifyitems(items):
+    def place(item):
+        matches = (i for i, start in enumerate(FIRST_FILES) if item.nodeid.startswith(start))
+        return next(matches, len(FIRST_FILES))
+
+    items.sort(key=place)
+
 
 @pytest.fixture(scope="session", autouse=True)
 def usual_spawn():
