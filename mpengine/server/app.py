@@ -1,9 +1,9 @@
 """The application: its routes, and who may use them."""
 
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 from pathlib import Path
 
-from fastapi import APIRouter, Depends, FastAPI, Request
+from fastapi import Depends, FastAPI, Request
 from fastapi.middleware.cors import CORSMiddleware
 from fastapi.responses import FileResponse, Response
 from starlette.exceptions import HTTPException
@@ -12,7 +12,7 @@ from mpengine.errors import EngineError
 from mpengine.server import lyrics_routes, page_routes
 from mpengine.server.access import check_access
 from mpengine.server.admission import Admission
-from mpengine.server.bodies import AsciiJSON, error_response, read_fields
+from mpengine.server.bodies import AsciiJSON, Fields, error_response, read_fields
 from mpengine.server.budget import Budget
 from mpengine.server.chat import ChatCall
 from mpengine.server.completions import CompletionCall
@@ -21,7 +21,7 @@ from mpengine.server.exchange import ExchangeMiddleware
 from mpengine.server.generation import GenerationResponse
 from mpengine.server.model_routes import model_router
 from mpengine.server.monitoring import Monitor
-from mpengine.server.protocol import ServedModel
+from mpengine.server.protocol import Call, ServedModel
 
 _PAGE_FOLDER = Path(__file__).parent / "page"
 _PAGE_HEADERS = {
@@ -50,12 +50,22 @@ def create_app(
     async def authorize(request: Request) -> None:
         check_access(request.headers, api_key, allowed_origins)
 
-    for router in (
-        _generation_router(model, admission, request_tokens),
-        model_router(model),
-        lyrics_routes.router,
-        page_routes.router,
-    ):
+    async def generate(kind: Callable[[ServedModel, Fields], Call], request: Request) -> Response:
+        await authorize(request)
+        call = kind(model, await read_fields(request))
+        return GenerationResponse(call, admission, Budget(request_tokens))
+
+    # The two busy routes come first, with no router or dependency of their own. Those cost time in
+    # the event loop, whose core is one of the model's.
+    @app.post("/v1/completions")
+    async def completions(request: Request) -> Response:
+        return await generate(CompletionCall, request)
+
+    @app.post("/v1/chat/completions")
+    async def chat_completions(request: Request) -> Response:
+        return await generate(ChatCall, request)
+
+    for router in (model_router(model), lyrics_routes.router, page_routes.router):
         app.include_router(router, dependencies=[Depends(authorize)])
 
     @app.get("/metrics", dependencies=[Depends(authorize)])
@@ -87,22 +97,6 @@ def create_app(
             expose_headers=["Retry-After"],
         )
     return app
-
-
-def _generation_router(model: ServedModel, admission: Admission, request_tokens: int) -> APIRouter:
-    router = APIRouter(prefix="/v1")
-
-    @router.post("/completions")
-    async def completions(request: Request) -> Response:
-        call = CompletionCall(model, await read_fields(request))
-        return GenerationResponse(call, admission, Budget(request_tokens))
-
-    @router.post("/chat/completions")
-    async def chat_completions(request: Request) -> Response:
-        call = ChatCall(model, await read_fields(request))
-        return GenerationResponse(call, admission, Budget(request_tokens))
-
-    return router
 
 
 async def _page_file(request: Request) -> Response:

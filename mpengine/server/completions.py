@@ -49,7 +49,8 @@ class CompletionCall(Call):
         params = super()._with_defaults(given)
         is_chat = given.asks_for_chat or params.prompt_format == "chat"
         is_form_request = params.form is not None and params.form.asks_for_song
-        if is_chat or is_form_request:
+        has_chat_options = params.system is not None or params.thinking is not None
+        if is_chat or is_form_request or not has_chat_options:
             return params
         return params.replace(system=None, thinking=None)
 

@@ -112,13 +112,19 @@ class _Stream:
         await self._timed_send(events.start_message())
         if opening := self._answer.opening_events():
             await self._timed_send(events.body_message(opening))
+        await self._relay_all(requests)
+        await self._timed_send(events.body_message(self._answer.closing_events(), is_last=True))
+
+    async def _relay_all(self, requests: list[Request]) -> None:
+        if len(requests) == 1:  # the usual case, which needs no task of its own
+            await self._relay(0, requests[0])
+            return
         relays = [asyncio.create_task(self._relay(*each)) for each in enumerate(requests)]
         try:
             await asyncio.gather(*relays)
         finally:
             for relay in relays:
                 relay.cancel()
-        await self._timed_send(events.body_message(self._answer.closing_events(), is_last=True))
 
     async def _relay(self, prompt: int, request: Request) -> None:
         await _wait_for_prompt_scores(request)

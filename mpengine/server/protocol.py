@@ -71,7 +71,8 @@ class Call(ABC):
             raise InputError("format gives whole files, with neither stream nor logprobs")
 
     def _with_defaults(self, given: SamplingParams) -> SamplingParams:
-        return given.over(self.model.defaults.given())
+        defaults = self.model.defaults.given()
+        return given.over(defaults) if defaults else given
 
     @abstractmethod
     async def submit(self, prompt: int) -> Request:

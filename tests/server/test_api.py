@@ -121,6 +121,7 @@ def test_what_cannot_be_honoured_is_refused(server, fields, cause):
         ("/v1/completions", b"", {"Content-Length": "99999999"}, 413),
         ("/v1/completions", {"prompt": "春"}, {"Origin": "http://elsewhere.example"}, 403),
         ("/v1/completions", {"prompt": "春"}, {"Origin": "null"}, 403),
+        ("/v1/chat/completions", {"messages": []}, {"Origin": "null"}, 403),
         ("/v1/models", None, {"Host": "rebound.example"}, 403),
     ],
 )
