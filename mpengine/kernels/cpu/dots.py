@@ -7,11 +7,12 @@ from llvmlite import ir
 
 from mpengine.kernels.cpu.formats import LANES
 from mpengine.kernels.cpu.intrinsics import F32, I8, I16, I32, call
-from mpengine.kernels.cpu.target import HAS_VNNI, IS_X86, SUMS_PAIRS
+from mpengine.kernels.cpu.target import HAS_SDOT, HAS_VNNI, IS_X86, SUMS_PAIRS
 
 FLOATS = ir.VectorType(F32, LANES)
 WORDS = ir.VectorType(I32, LANES)
 _SHORTS = ir.VectorType(I16, 16)  # an AVX2 register
+_NEON_BYTES = ir.VectorType(I8, 16)
 
 
 class _BFloat(ir.Type):
@@ -41,22 +42,26 @@ def bfloat_dot(b: ir.IRBuilder, x: ir.Value, w: ir.Value, total: ir.Value) -> ir
 
 
 def byte_dot(
-    b: ir.IRBuilder, unsigned: ir.Value, signed: ir.Value, total: ir.Value, is_int4: bool
+    b: ir.IRBuilder, weights: ir.Value, x: ir.Value, total: ir.Value, is_int4: bool
 ) -> ir.Value:
     """total + the four products in each word, exactly.
 
+    The bytes of x are signed. Those of the weights are unsigned, except with HAS_SDOT.
+
     With SUMS_PAIRS, each pair of products is first summed into 16 bits, which saturate. For int8
-    weights, two neighbouring signed bytes must therefore sum to within ±128. For int4 there is room
+    weights, two neighbouring bytes of x must therefore sum to within ±128. For int4 there is room
     for eight such additions, so the total stays in 16-bit halves until `whole_words` joins them.
     """
     if HAS_VNNI:
-        operands = (b.bitcast(v, ir.VectorType(I8, 4 * LANES)) for v in (unsigned, signed))
+        operands = (b.bitcast(v, ir.VectorType(I8, 4 * LANES)) for v in (weights, x))
         return call(b, "llvm.x86.avx512.vpdpbusd.512", WORDS, total, *operands)
     if IS_X86:
-        return _by_halves(b, partial(_avx2_dot, is_int4=is_int4), unsigned, signed, total)
+        return _by_halves(b, partial(_avx2_dot, is_int4=is_int4), weights, x, total)
+    if HAS_SDOT:
+        return _sdot(b, weights, x, total)
     for shift in (0, 8, 16, 24):
-        unsigned_byte = b.and_(b.lshr(unsigned, WORDS(shift)), WORDS(0xFF))
-        signed_byte = b.ashr(b.shl(signed, WORDS(24 - shift)), WORDS(24))
+        unsigned_byte = b.and_(b.lshr(weights, WORDS(shift)), WORDS(0xFF))
+        signed_byte = b.ashr(b.shl(x, WORDS(24 - shift)), WORDS(24))
         total = b.add(total, b.mul(unsigned_byte, signed_byte))
     return total
 
@@ -66,15 +71,23 @@ def whole_words(b: ir.IRBuilder, total: ir.Value, is_int4: bool) -> ir.Value:
 
 
 def _by_halves(b: ir.IRBuilder, operation: Callable[..., ir.Value], *vectors: ir.Value) -> ir.Value:
-    """Apply an instruction of 256 bits to each half of the vectors."""
+    """Apply a narrower instruction to each half of the vectors."""
+    count = vectors[0].type.count
+    halves = range(count // 2), range(count // 2, count)
 
     def lanes(first: ir.Value, second: ir.Value, chosen: range) -> ir.Value:
         return b.shuffle_vector(first, second, ir.VectorType(I32, len(chosen))(list(chosen)))
 
-    low, high = (
-        operation(b, *(lanes(v, v, half) for v in vectors)) for half in (range(8), range(8, 16))
-    )
-    return lanes(low, high, range(LANES))
+    low, high = (operation(b, *(lanes(v, v, half) for v in vectors)) for half in halves)
+    return lanes(low, high, range(count))
+
+
+def _sdot(b: ir.IRBuilder, weights: ir.Value, x: ir.Value, total: ir.Value) -> ir.Value:
+    """Vectors are halved until they fit a NEON register."""
+    if 4 * total.type.count > _NEON_BYTES.count:
+        return _by_halves(b, _sdot, weights, x, total)
+    both = [b.bitcast(v, _NEON_BYTES) for v in (weights, x)]
+    return call(b, "llvm.aarch64.neon.sdot.v4i32.v16i8", total.type, total, *both)
 
 
 def _join_pairs(b: ir.IRBuilder, pairs: ir.Value) -> ir.Value:

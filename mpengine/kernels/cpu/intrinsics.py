@@ -8,7 +8,7 @@ from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic
 
-from mpengine.kernels.cpu.target import IS_X86
+from mpengine.kernels.cpu.target import IS_ARM, IS_X86
 
 I8, I16, I32, I64 = map(ir.IntType, (8, 16, 32, 64))
 F16 = ir.HalfType()
@@ -22,6 +22,7 @@ _SPINS_BEFORE_YIELDING = 20_000
 _FOR_READING, _FOR_WRITING = I32(0), I32(1)
 _KEEP_IN_ALL_CACHES = 3
 _DATA_CACHE = I32(1)
+_FULL_SYSTEM = I32(15)  # the operand of Arm's isb
 
 
 def call(builder: ir.IRBuilder, name: str, result: ir.Type, *args: ir.Value) -> ir.Value:
@@ -161,6 +162,8 @@ def spin(builder: ir.IRBuilder, spins: ir.Value) -> ir.Value:
         with short:
             if IS_X86:
                 call(builder, "llvm.x86.sse2.pause", ir.VoidType())
+            elif IS_ARM:  # isb waits as pause does, whereas most cores skip Arm's own `yield`
+                call(builder, "llvm.aarch64.isb", ir.VoidType(), _FULL_SYSTEM)
         with long:
             call(builder, "sched_yield", I32)
     return builder.add(spins, I64(1))

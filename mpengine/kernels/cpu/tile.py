@@ -8,7 +8,7 @@ The vectors are LLVM's generic ones, which it splits for AVX2 and NEON.
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import partial
-from itertools import product
+from itertools import batched, product
 from typing import Any, NamedTuple
 
 from llvmlite import ir
@@ -22,6 +22,7 @@ from mpengine.kernels.cpu.formats import (
     CACHE_LINE,
     FP16,
     INT4,
+    INT8,
     IS_INTEGER,
     LANES,
     PANEL,
@@ -31,11 +32,13 @@ from mpengine.kernels.cpu.formats import (
     TILE_ROWS,
 )
 from mpengine.kernels.cpu.intrinsics import F16, F32, I8, I32, I64, call, emit_prefetch, unpacking
-from mpengine.kernels.cpu.target import HAS_AVX512, IS_ZEN, SUMS_PAIRS
+from mpengine.kernels.cpu.target import HAS_AVX512, HAS_SDOT, IS_ARM, IS_ZEN, SUMS_PAIRS
 from mpengine.kernels.interface import BLOCK_TOKENS
 
 _MOST_SUMS = 24 if HAS_AVX512 else 4  # vectors that fit in registers beside the operands
 ONE_PASS_ROWS = _MOST_SUMS * LANES // PANEL  # with more rows, a panel takes several strips
+# Of integer weights, loaded before any is used. A panel's four would take half of NEON's registers.
+_VECTORS_AT_ONCE = 1 if IS_ARM else PANEL // LANES
 
 # One row of int8 is so fast that some prefetches are dropped. A second goes this many bytes behind.
 _SECOND_PREFETCH = 5120
@@ -83,6 +86,8 @@ class _Strip:
         self.b = b
         self.operands = operands
         self.format = format
+        # sdot takes only signed bytes. int4's codes fit one as they are, but int8's do not.
+        self.removes_zero_point = HAS_SDOT and format == INT8
         self.rows = range(rows)
         self.columns = columns  # the first of each vector
         self.sums = {}  # variables, which LLVM keeps in registers
@@ -147,8 +152,10 @@ class _Strip:
         if self.columns[0] == 0:
             self.prefetch(ahead)  # the line of scales
 
-        # The word after a row's codes cancels the weights' zero point.
-        corrections = [splat(b, self.load(x, x_words, I32)) for x in x_rows]
+        if self.removes_zero_point:
+            corrections = [WORDS(0) for _ in x_rows]
+        else:  # the word after a row's codes cancels the weights' zero point
+            corrections = [splat(b, self.load(x, x_words, I32)) for x in x_rows]
         dots = {
             (row, column): cgutils.alloca_once_value(
                 b, WORDS(0) if SUMS_PAIRS else corrections[row]
@@ -157,22 +164,21 @@ class _Strip:
         }
         with _rolled_loop(b, x_words // parts) as loop:
             stored = self.at(w, loop.index, 4 * PANEL)
-            words = {
-                column: self.load(stored, PANEL + 4 * column, WORDS) for column in self.columns
-            }
-            first_line = self.at(ahead, b.mul(loop.index, I64(PANEL // LANES)), line_stride)
-            for column in self.columns:
-                line = self.at(first_line, 1 + column // LANES, line_stride)
-                self.prefetch(line)
-                if len(self.rows) == 1 and not is_int4:
-                    self.prefetch(self.at(line, -_SECOND_PREFETCH))
-            for part in range(parts):
-                codes = {column: self.codes(word, part) for column, word in words.items()}
-                for row in self.rows:
-                    x = splat(b, self.load(self.at(x_rows[row], loop.index, parts), part, I32))
-                    for column in self.columns:
-                        dot = dots[row, column]
-                        b.store(byte_dot(b, codes[column], x, b.load(dot), is_int4), dot)
+            for columns in batched(self.columns, _VECTORS_AT_ONCE):
+                words = {column: self.load(stored, PANEL + 4 * column, WORDS) for column in columns}
+                first_line = self.at(ahead, b.mul(loop.index, I64(PANEL // LANES)), line_stride)
+                for column in columns:
+                    line = self.at(first_line, 1 + column // LANES, line_stride)
+                    self.prefetch(line)
+                    if len(self.rows) == 1 and not is_int4:
+                        self.prefetch(self.at(line, -_SECOND_PREFETCH))
+                for part in range(parts):
+                    codes = {column: self.codes(word, part) for column, word in words.items()}
+                    for row in self.rows:
+                        x = splat(b, self.load(self.at(x_rows[row], loop.index, parts), part, I32))
+                        for column in columns:
+                            dot = dots[row, column]
+                            b.store(byte_dot(b, codes[column], x, b.load(dot), is_int4), dot)
 
         scales = {column: b.sitofp(self.load(w, column, _BYTES), FLOATS) for column in self.columns}
         for (row, column), total in self.sums.items():
@@ -182,7 +188,9 @@ class _Strip:
             b.store(self.fma(b.sitofp(dot, FLOATS), scales[column], b.load(total)), total)
 
     def codes(self, word: ir.Value, part: int) -> ir.Value:
-        """Four weights as unsigned bytes: in int4, the low nibbles or the high ones."""
+        """Four weights as bytes: in int4, the low nibbles or the high ones."""
+        if self.removes_zero_point:
+            return self.b.xor(word, WORDS(0x80808080))  # each byte - 128
         if self.format != INT4:
             return word
         return self.b.and_(self.b.lshr(word, WORDS(4 * part)), WORDS(0x0F0F0F0F))
