@@ -61,11 +61,12 @@ class Groups:
         names = [host.name for host in setup.hosts]
         self.places = list(map(Place, names, world.addresses))
         calls_kernels = all(self.everyone.call_each("configure", lambda rank: (rank, setup)))
-        if len(self.replicas) == world.size:
-            return
         transport = choose_transport(setup.options, setup.hosts, calls_kernels, world.is_mpi)
-        if transport == "mpi":
+        if transport == "mpi" and world.size > 1:
             self.everyone.call("start_mpi", world.size)
+        elif world.is_mpi:  # left running, it would leave files in /dev/shm if a signal ended us
+            self.everyone.call("end_mpi")
+            world.is_mpi = False
         for workers in self.replicas:
             firsts = list(workers.ranks)
             if calls_kernels and setup.options.shared_memory:

@@ -79,6 +79,9 @@ class Member:
     def start_mpi(self, world_size: int) -> None:
         mpi.start_mpi(self._world_rank, world_size)
 
+    def end_mpi(self) -> None:
+        mpi.end_mpi()
+
     def offer_segment(self, ranks: int) -> SegmentName | None:
         if ranks == 1 or sys.platform != "linux":
             return None

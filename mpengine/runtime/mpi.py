@@ -1,13 +1,16 @@
 """Starting and ending MPI, through mpi4py."""
 
+import ctypes
 import os
 import threading
 from concurrent.futures import Future
+from contextlib import suppress
 from types import ModuleType
 
 from mpengine.errors import InputError
 
 _FINALIZE_SECONDS = 5  # it waits for every rank, and one may be gone by now
+_OPEN_MPI_LIBRARY = "libmpi.so.40"  # from version 3 to 5
 _ADVICE = "launch with that MPI's mpiexec, or set MPI4PY_LIBMPI to the launcher's libmpi"
 
 
@@ -35,7 +38,9 @@ class _Session(threading.Thread):
 def _import_mpi() -> ModuleType:
     is_open_mpi = "OMPI_COMM_WORLD_RANK" in os.environ
     if is_open_mpi and "MPI4PY_LIBMPI" not in os.environ:
-        os.environ.setdefault("MPI4PY_MPIABI", "openmpi")  # its wheel takes the first that it finds
+        with suppress(OSError):  # mpi4py's wheel would take the first library that it finds
+            ctypes.CDLL(_OPEN_MPI_LIBRARY, ctypes.RTLD_GLOBAL)
+            os.environ["MPI4PY_LIBMPI"] = _OPEN_MPI_LIBRARY
     try:
         import mpi4py
 
@@ -63,6 +68,8 @@ def load_mpi() -> ModuleType:
 def start_mpi(rank: int, size: int) -> ModuleType:
     """The library, if it gives this process the place that the launcher did."""
     mpi = load_mpi()
+    if mpi.Is_finalized():
+        raise InputError("MPI was ended when an earlier Engine did not use it, and cannot restart")
     found = mpi.COMM_WORLD.Get_rank(), mpi.COMM_WORLD.Get_size()
     if found != (rank, size):
         vendor, _ = mpi.get_vendor()
@@ -74,7 +81,7 @@ def start_mpi(rank: int, size: int) -> ModuleType:
 
 
 def end_mpi() -> None:
-    """After a job that ended well. A launcher takes a rank that leaves without this for lost."""
+    """On all ranks at once. A launcher takes a rank that leaves without this for lost."""
     if _session.is_alive():
         _session.is_over.set()
         _session.join(_FINALIZE_SECONDS)

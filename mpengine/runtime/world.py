@@ -23,7 +23,7 @@ class World:
     """Rank 0's links to the other ranks. Once any rank is lost, the whole world has failed."""
 
     def __init__(self, address: str, peers: list[Peer], is_mpi: bool = False) -> None:
-        self.is_mpi = is_mpi  # whether an MPI launcher started the ranks
+        self.is_mpi = is_mpi  # whether an MPI launcher started the ranks, and MPI still runs
         self.size = len(peers) + 1
         self.addresses = [address, *(peer.address for peer in peers)]
         self.failure: str | None = None

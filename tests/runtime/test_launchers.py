@@ -7,7 +7,7 @@ import pytest
 from mpengine import SamplingParams
 from mpengine.runtime.launch import find_launch
 from tests.runtime.jobs import LAUNCHERS, free_port, job, launcher
-from tests.support import SCRIPT, command, environment, run
+from tests.support import BIN, SCRIPT, command, environment, run
 
 PARAMS = SamplingParams(seed=4, max_new_tokens=130, ignore_eos=True)
 FLAGS = ["--precision", "fp32", "--seed", 4, "--max-new-tokens", 130, "--ignore-eos"]
@@ -163,7 +163,7 @@ def test_under_pmix_the_size_comes_from_mpi(tiny, exact):
 )
 def test_an_mpi4py_for_another_mpi_is_refused(tiny, launched, cause):
     """MPICH finds no launcher that it can talk to here, and so would run alone."""
-    variables = environment(MPI4PY_MPIABI="mpich", **launched)
+    variables = environment(MPI4PY_LIBMPI=str(BIN.parent / "lib/libmpi.so.12"), **launched)
     done = run(command("generate", "--model", tiny.folder, "--prompt", "春"), env=variables)
     assert (done.returncode, done.stdout) == (2, "")
     assert cause in done.stderr
