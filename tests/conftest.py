@@ -1,4 +1,5 @@
 import os
+import signal
 from pathlib import Path
 from pydoc_data.topics import topics
 from types import SimpleNamespace
@@ -13,6 +14,8 @@ from tests.support import save_model
 
 # The GPU has a command of its own: benchmarks.gpu.
 os.environ.setdefault("CUDA_VISIBLE_DEVICES", "")
+# A shell's background job ignores Ctrl-C, and so would every command that a test starts.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 # The workers share the cores, so an idle thread that spins takes its time from another test.
 os.environ.setdefault("OMP_WAIT_POLICY", "passive")
 # transformers downloads the reference models itself, and its client fails on a timeout of weeks.

@@ -110,7 +110,9 @@ def eventually(condition, seconds=60):
 
 def is_gone(process):
     try:
-        return not process.is_running() or process.status() == psutil.STATUS_ZOMBIE
+        # It is a zombie once its first thread has ended, but holds its files until all have.
+        is_zombie = process.status() == psutil.STATUS_ZOMBIE and process.num_threads() == 1
+        return is_zombie or not process.is_running()
     except psutil.NoSuchProcess:
         return True
 

@@ -17,7 +17,7 @@ from tests.kernels.support import (
 
 WINDOW_BLOCKS = 3
 # New rows of each of three sequences, step by step.
-STEPS = [(1, 40, 7), (BLOCK_TOKENS, 3, 1), (1, 45, 25), (1, 1, 1), (3, 2, 1)]
+STEPS = [(30, 40, 1), (3, 2, 1), (1, 1, 1), (1, 45, BLOCK_TOKENS), (1, 1, 1), (1, 5, 2)]
 PLAIN = [Heads(count, count, size) for count, size in [(1, 5), (3, 16), (2, 64), (2, 80), (1, 112)]]
 GROUPED = [
     Heads(queries=7, key_values=1, size=64, group_size=7),
