@@ -15,7 +15,7 @@ import re
 from collections import Counter, defaultdict
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any, TypeAlias
+from typing import Any
 
 import yaml
 from tokenizers import Tokenizer, decoders, models, processors
@@ -23,7 +23,7 @@ from tokenizers import Tokenizer, decoders, models, processors
 from mpengine.lyrics.characters import HAN, han_only
 from mpengine.text.layout import GAP, MARKS
 
-Row: TypeAlias = dict[str, Any]
+type Row = dict[str, Any]
 
 END = "<|endoftext|>"
 UNKNOWN = "<unk>"

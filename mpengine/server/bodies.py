@@ -3,7 +3,7 @@
 import json
 import math
 from http import HTTPStatus
-from typing import Any, TypeAlias
+from typing import Any
 
 from fastapi import Request
 from fastapi.concurrency import run_in_threadpool
@@ -14,7 +14,7 @@ from mpengine.options.form import MOST_MELODY_CHARACTERS
 from mpengine.server.errors import HttpError
 from mpengine.server.record import record_of
 
-Fields: TypeAlias = dict[str, Any]
+type Fields = dict[str, Any]
 
 _MOST_PLAIN_BYTES = 1 << 20
 # The fields that hold whole files may come on top of that, and their options have limits of their

@@ -41,7 +41,7 @@ def _default_form(request: Request) -> Form:
     return request.app.state.model.defaults.form or Form()
 
 
-async def _answer(
+async def _answer[Body: _Song](
     request: Request, kind: type[Body], work: Callable[[Body, Settings], Fields]
 ) -> Response:
     body = kind(**await read_fields(request))

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from os import PathLike
-from typing import Any, TypeAlias
+from typing import Any
 
 from mpengine.options.training import Recipe, RunOptions
 from mpengine.runtime.startup import open_world
@@ -10,7 +10,7 @@ from mpengine.training.result import TrainingResult
 
 __all__ = ["TrainingResult", "train"]
 
-AnyPath: TypeAlias = str | PathLike[str]
+type AnyPath = str | PathLike[str]
 
 
 def train(

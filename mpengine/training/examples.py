@@ -3,7 +3,7 @@
 import random
 from collections.abc import Callable, Iterator, Sequence
 from functools import lru_cache
-from typing import NamedTuple, TypeAlias
+from typing import NamedTuple
 
 import numpy as np
 
@@ -12,7 +12,7 @@ from mpengine.training.batches import NO_TARGET, Example
 from mpengine.training.corpus import Document
 from mpengine.training.showing import Piece, draw_gaps, draw_header
 
-Encode: TypeAlias = Callable[[str], list[int]]
+type Encode = Callable[[str], list[int]]
 
 
 class Spelling(NamedTuple):

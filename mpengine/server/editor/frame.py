@@ -1,13 +1,12 @@
 """Where in the editor's text the characters that the model writes will go."""
 
 from collections.abc import Collection, Mapping
-from typing import TypeAlias
 
 from mpengine.server.bodies import Fields
 from mpengine.server.editor.alignment import Draft, Row
 
-Position: TypeAlias = tuple[int, int]  # the index of a place, and of a character in it
-_Part: TypeAlias = str | int  # text that stays, or the index of a Han character in the answer
+type Position = tuple[int, int]  # the index of a place, and of a character in it
+type _Part = str | int  # text that stays, or the index of a Han character in the answer
 
 
 def frame_of(

@@ -8,7 +8,7 @@ from collections import defaultdict
 from collections.abc import Collection
 from http import HTTPStatus
 from itertools import accumulate, takewhile
-from typing import Literal, NamedTuple, TypeAlias
+from typing import Literal, NamedTuple
 
 from mpengine.lyrics.characters import BLANK, is_han
 from mpengine.server.bodies import Fields
@@ -19,7 +19,7 @@ from mpengine.server.errors import HttpError
 
 # fill: all that is missing. rewrite: all that is not kept. next: the first unfinished line.
 # suggest: the selected characters, or else the caret's line.
-Action: TypeAlias = Literal["fill", "rewrite", "next", "suggest"]
+type Action = Literal["fill", "rewrite", "next", "suggest"]
 
 _FREE_SONG_SCHEME = "xAxAxAxA"  # for a song of which nothing is given but its theme
 _STANZA_LINES = 4  # to which a song of any length is filled up

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from http import HTTPStatus
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, NamedTuple
 
 from mpengine.errors import InputError
 from mpengine.lyrics.cache import build_once
@@ -20,7 +20,7 @@ _CONTEXT = ("language", "rhyme_book")
 # Of two settings that disagree, the one that is later here, or not here, takes the blame.
 _ORDER = (*_CONTEXT, "tune", "tones", "couplet", "structure", "like", "melody", "line_lengths")
 
-_Items: TypeAlias = tuple[tuple[str, str], ...]
+type _Items = tuple[tuple[str, str], ...]
 
 
 class Settings(NamedTuple):
