@@ -18,13 +18,15 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
+import torch
+
 from benchmarks.machine import own_peak_bytes, processor
 from benchmarks.tables import markdown_table
 
 _SONGS = 3000
 _LARGE_BATCH = 32
 _TUNED = {
-    "bf16": True,
+    "bf16": torch.cpu._is_avx512_bf16_supported(),  # without that, bf16 is far slower
     "per_device_train_batch_size": _LARGE_BATCH,
     "train_sampling_strategy": "group_by_length",
 }
@@ -89,7 +91,6 @@ def run_ours(songs: Path, model: str, options: dict[str, Any], watch: Stopwatch)
 
 
 def run_trainer(songs: Path, model: str, options: dict[str, Any], watch: Stopwatch) -> None:
-    import torch
     import transformers
 
     tokenizer = transformers.AutoTokenizer.from_pretrained(model)
