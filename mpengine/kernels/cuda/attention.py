@@ -18,6 +18,20 @@ LEAST_TOTAL = tl.constexpr(1e-30)
 
 
 @triton.jit
+def add_chunk(queries, keys, values, is_seen, scale, best, total, weighted):
+    """One step of the online softmax, for several queries at once. Returns the last three anew."""
+    # Without "ieee", fp32 operands would be rounded to TF32. It changes nothing for fp16.
+    scores = tl.dot(queries, tl.trans(keys), input_precision="ieee") * scale
+    scores = tl.where(is_seen, scores, float("-inf"))
+    new_best = tl.maximum(best, tl.max(scores, 1))
+    weights = tl.exp(scores - new_best[:, None])
+    rescale = tl.exp(best - new_best)
+    weighted *= rescale[:, None]
+    weighted = tl.dot(weights.to(values.dtype), values, weighted, input_precision="ieee")
+    return new_best, total * rescale + tl.sum(weights, 1), weighted
+
+
+@triton.jit
 def _store_key_and_value(head_qkv, cache, table, position, head, HEADS, SIZE, WIDTH):
     channels = tl.arange(0, 2 * WIDTH)
     exists = channels < 2 * SIZE

@@ -11,7 +11,7 @@ QUERIES, KV_HEADS, SIZE, GROUP_SIZE and SKIPPED are the fields of `interface.Hea
 import triton
 import triton.language as tl
 
-from mpengine.kernels.cuda.attention import LEAST_TOTAL, NO_SCORE
+from mpengine.kernels.cuda.attention import LEAST_TOTAL, NO_SCORE, add_chunk
 from mpengine.kernels.cuda.kv_cache import key_offsets, load_chunk
 from mpengine.kernels.cuda.overlap import let_next_start, wait_for_inputs
 
@@ -139,17 +139,10 @@ def attend_groups(
     total = tl.zeros((GROUP_WIDTH,), tl.float32) + (split == 0).to(tl.float32)
     weighted = total[:, None] * own_value.to(tl.float32)[None, :]
     while first < position:
-        # Without "ieee", fp32 operands would be rounded to TF32. It changes nothing for fp16.
-        scores = tl.dot(queries, tl.trans(keys), input_precision="ieee") * scale
-        is_past = first + tl.arange(0, CHUNK) < position
-        scores = tl.where(is_past[None, :], scores, float("-inf"))
-        new_best = tl.maximum(best, tl.max(scores, 1))
-        weights = tl.exp(scores - new_best[:, None])
-        rescale = tl.exp(best - new_best)
-        weighted *= rescale[:, None]
-        weighted = tl.dot(weights.to(values.dtype), values, weighted, input_precision="ieee")
-        total = total * rescale + tl.sum(weights, 1)
-        best = new_best
+        is_past = first + tl.arange(0, CHUNK)[None, :] < position
+        best, total, weighted = add_chunk(
+            queries, keys, values, is_past, scale, best, total, weighted
+        )
         first += SPLITS * CHUNK
         if first < position:
             keys, values = load_chunk(

@@ -8,7 +8,7 @@ its size. The rows' own keys and values must be in the cache already.
 import triton
 import triton.language as tl
 
-from mpengine.kernels.cuda.attention import LEAST_TOTAL, NO_SCORE
+from mpengine.kernels.cuda.attention import LEAST_TOTAL, NO_SCORE, add_chunk
 from mpengine.kernels.cuda.kv_cache import load_chunk
 from mpengine.kernels.cuda.overlap import let_next_start, wait_for_inputs
 
@@ -29,17 +29,10 @@ def _attend_sequence(
         keys, values = load_chunk(
             cache, table, first, length, kv_head, KV_HEADS, SIZE, WIDTH, CHUNK
         )
-        # Without "ieee", fp32 operands would be rounded to TF32. It changes nothing for fp16.
-        scores = tl.dot(queries, tl.trans(keys), input_precision="ieee") * scale
         is_seen = first + tl.arange(0, CHUNK)[None, :] <= positions[:, None]
-        scores = tl.where(is_seen, scores, float("-inf"))
-        new_best = tl.maximum(best, tl.max(scores, 1))
-        weights = tl.exp(scores - new_best[:, None])
-        rescale = tl.exp(best - new_best)
-        weighted *= rescale[:, None]
-        weighted = tl.dot(weights.to(values.dtype), values, weighted, input_precision="ieee")
-        total = total * rescale + tl.sum(weights, 1)
-        best = new_best
+        best, total, weighted = add_chunk(
+            queries, keys, values, is_seen, scale, best, total, weighted
+        )
     return weighted / tl.maximum(total, LEAST_TOTAL)[:, None]
 
 
