@@ -27,9 +27,10 @@ _log = logging.getLogger(__name__)
 
 def open_adapter(adapter: Adapter, options: EngineOptions) -> Checkpoint:
     """The base is `base_model`, or else the model beside the adapter, or else the one it names."""
-    if not options.base_model and _holds_model(adapter.folder):
-        return huggingface.open_folder(adapter.folder, adapter)
     record = BaseRecord.read(adapter.folder)
+    if not options.base_model and _holds_model(adapter.folder):
+        _check_not_merged(adapter, record)
+        return huggingface.open_folder(adapter.folder, adapter)
     name, folder = _locate_base(adapter, record, options)
     if megatron.holds_checkpoint(folder):
         heads = options.num_attention_heads or (record.num_attention_heads if record else None)
@@ -51,6 +52,18 @@ def open_adapter(adapter: Adapter, options: EngineOptions) -> Checkpoint:
 
 def _holds_model(folder: Path) -> bool:
     return (folder / CONFIG).exists() and first_present(folder, MODEL_WEIGHTS) is not None
+
+
+def _check_not_merged(adapter: Adapter, record: BaseRecord | None) -> None:
+    """The model beside an adapter may hold its update already. Only a record can tell."""
+    advice = "if that is already merged, move the adapter's files out"
+    if record is None:
+        _log.warning("adding the adapter in %s to the model beside it: %s", adapter.folder, advice)
+    elif record.fingerprint != huggingface.open_folder(adapter.folder).fingerprint:
+        raise InputError(
+            f"the adapter in {adapter.folder} was not trained on the model beside it: "
+            f"{advice}, or else set --base-model"
+        )
 
 
 def _locate_base(

@@ -128,11 +128,12 @@ def test_a_resized_tied_embedding_stays_one_matrix(tmp_path):
     assert (config.tied_head, config.vocab_size) == (True, VOCAB_SIZE + 3)
 
 
-def test_an_adapter_beside_its_base_is_used(trained, adapter):
+def test_an_adapter_beside_its_base_is_used(trained, adapter, caplog):
     shutil.copytree(trained / "base", adapter, dirs_exist_ok=True)
     edit_json(adapter / "adapter_config.json", base_model_name_or_path="/gone/base")
     assert_same_weights(open_model(adapter), open_model(trained / "adapter"))
     assert open_model(adapter).fingerprint != open_model(trained / "base").fingerprint
+    assert "if that is already merged" in caplog.text
 
 
 def test_a_base_that_has_moved_is_named_by_base_model(trained, adapter):

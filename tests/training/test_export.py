@@ -209,6 +209,16 @@ def test_a_base_that_has_changed_is_refused_unless_it_is_chosen(tmp_path, caplog
     assert "trained on other weights" in caplog.text
 
 
+def test_an_adapter_is_not_added_to_a_model_beside_it_that_is_not_its_base(tmp_path):
+    _, base = make_base("gpt2", tmp_path / "base")
+    expected = export_lora(base, tmp_path / "adapter")
+    shutil.copytree(tmp_path / "base", tmp_path / "adapter", dirs_exist_ok=True)
+    torch.testing.assert_close(all_weights(open_model(tmp_path / "adapter")), expected)
+    save(family_model("gpt2", seed=1, n_inner=50), tmp_path / "adapter")
+    with pytest.raises(InputError, match="if that is already merged"):
+        open_model(tmp_path / "adapter")
+
+
 def test_an_adapter_on_a_hub_model_names_its_commit(tmp_path):
     _, base = make_base("gpt2", tmp_path / "base")
     base = replace(base, hub_name="poet/verses", pinned_options={"revision": "a" * 40})
