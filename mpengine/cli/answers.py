@@ -84,7 +84,8 @@ class Answerer:
                 shown = self._show(request)
         finally:
             request.cancel()
-        print(_summary(request, shown, time.perf_counter() - started_at), file=sys.stderr)
+        seconds = time.perf_counter() - started_at
+        print(_summary(request, self.params, shown, seconds), file=sys.stderr)
 
         reply = "".join(shown.reply)
         was_cancelled = len(shown.finish_reasons) < len(request.seeds)
@@ -172,10 +173,12 @@ def _sample_by_sample(request: Request) -> Iterator[list[Chunk]]:
         request.wait(_FRAME_SECONDS)
 
 
-def _summary(request: Request, shown: _Shown, seconds: float) -> str:
+def _summary(request: Request, given: SamplingParams, shown: _Shown, seconds: float) -> str:
     notes = [f"{shown.tokens} tokens", f"{shown.tokens / seconds:.1f} tokens/s"]
     if request.params.search == "sampling" and request.params.temperature:
         notes.append(f"seed {request.seeds[0]}")
+    if "length" in shown.finish_reasons and not given.has_length_limit:
+        notes.append("cut short at the default length, which --max-new-tokens raises")
     if "dead_end" in shown.finish_reasons:
         notes.append("cut short at a dead end, where no token was allowed")
     if len(shown.finish_reasons) < len(request.seeds):

@@ -77,6 +77,14 @@ def test_a_dead_end_is_told_at_the_prompt_and_in_a_batch(cli, batch, capsys, cap
     assert "1 at a dead end" in caplog.text
 
 
+def test_a_text_that_is_cut_at_a_length_nobody_asked_for_says_so(cli, capsys):
+    cli("--prompt", "春", "--ignore-eos")
+    assert "cut short at the default length" in capsys.readouterr().err
+    cli("--prompt", "春", "--ignore-eos", "--max-new-tokens", 256)
+    cli("--prompt", "春", "--line-lengths", "5,5")
+    assert "cut short" not in capsys.readouterr().err
+
+
 def test_an_endless_text_ends_quietly_with_its_reader(tiny):
     Engine(tiny.folder, model_parallel=2).close()  # a first run would say that it compiles
     endless = ["--prompt", "a", "--max-new-tokens", -1, "--ignore-eos"]
