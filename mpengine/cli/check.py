@@ -30,7 +30,7 @@ class CheckOptions(Options):
 
 
 def run(arguments: Sequence[str]) -> int:
-    settings = Settings("check", [CheckOptions, Form], arguments, positional="file")
+    settings = Settings("check", [Form, CheckOptions], arguments, positional="file")
     options = settings.of(CheckOptions)
     name = settings.flags["file"]
     streams.require_stdout()

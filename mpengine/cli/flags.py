@@ -1,14 +1,16 @@
 """Flags and config keys, made from the options' own declarations."""
 
 import argparse
+import textwrap
 from collections.abc import Sequence
 from difflib import get_close_matches
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Any, Literal, NoReturn, get_args, get_origin
 
 from pydantic.fields import FieldInfo
 
+from mpengine.cli.commands import COMMANDS, introduction
 from mpengine.cli.config_file import read_config
 from mpengine.cli.form_files import FILE_OPTIONS, FormFiles
 from mpengine.cli.typed import from_typed
@@ -113,11 +115,12 @@ class _Parser(argparse.ArgumentParser):
 def _build_parser(command: str, groups: Sequence[type[Options]], positional: str | None) -> _Parser:
     """A parser that leaves values as strings, for the options to check, and sets no defaults."""
     parser = _Parser(
-        prog=command if command.startswith("/") else f"mpengine {command}",
+        prog=f"mpengine {command}" if command in COMMANDS else command,  # or the terminal's /set
+        description=introduction(command) if command in COMMANDS else None,
         usage=f"%(prog)s [options] {(positional or '').upper()}".rstrip(),
         allow_abbrev=False,
         argument_default=argparse.SUPPRESS,
-        formatter_class=lambda prog: argparse.HelpFormatter(prog, max_help_position=32),
+        formatter_class=partial(argparse.RawDescriptionHelpFormatter, max_help_position=32),
     )
     if positional:
         parser.add_argument(positional, metavar=positional.upper(), help="a path, or - for stdin")
@@ -125,9 +128,11 @@ def _build_parser(command: str, groups: Sequence[type[Options]], positional: str
         "--config", metavar="FILE", help="YAML with any of these options; flags win"
     )
     for group in groups:
-        title, _, description = (group.__doc__ or "").partition(".")
-        section = parser.add_argument_group(title, description.partition("\n\n")[0].strip() or None)
+        title, _, description = " ".join((group.__doc__ or "").split()).partition(".")
+        section = parser.add_argument_group(title, textwrap.fill(description.strip()) or None)
         for name, field in _fields(group).items():
+            if name in group.HEADINGS:
+                section = parser.add_argument_group(group.HEADINGS[name])
             if field.annotation in (bool, bool | None):
                 _add_switch(section, name, field)
             else:

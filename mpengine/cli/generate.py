@@ -62,7 +62,7 @@ class _Command:
     """Checks the flags, claims the output and reads the input, all before it loads a model."""
 
     def __init__(self, arguments: Sequence[str]) -> None:
-        groups = (FileOptions, SamplingParams, Form, EngineOptions, original.OriginalOptions)
+        groups = (Form, FileOptions, SamplingParams, EngineOptions, original.OriginalOptions)
         self._settings = Settings("generate", groups, arguments)
         original.translate(self._settings)
         self._files = self._settings.of(FileOptions)

@@ -9,18 +9,9 @@ from typing import NoReturn
 
 from mpengine import __version__
 from mpengine.cli import shutdown, streams
+from mpengine.cli.commands import COMMANDS, overview
 from mpengine.errors import EngineError, InputError
 from mpengine.runtime.startup import launcher_world
-
-# Each command is a module of this package, with a function `run(arguments) -> exit status`.
-COMMANDS = {
-    "generate": "continue a prompt, a batch file, or what you type",
-    "train": "teach a model a folder of songs",
-    "check": "mark the tones and rhymes of a poem against its tune",
-    "tunes": "list the tunes, or show the pattern of one",
-    "serve": "answer OpenAI-style requests, and show a page for writing lyrics",
-    "score": "print the perplexity of a text",
-}
 
 _FAILED = 1
 _BAD_INPUT = 2
@@ -76,9 +67,7 @@ def _run_command(arguments: Sequence[str]) -> int:
     if command == "--version":
         print(f"mpengine {__version__}")
     elif command in ("-h", "--help"):
-        print("usage: mpengine COMMAND [--help]\n")
-        for name, purpose in COMMANDS.items():
-            print(f"  {name:10}{purpose}")
+        print(overview())
     else:
         raise InputError(f"unknown command {command}: choose one of {', '.join(COMMANDS)}")
     return 0

@@ -50,7 +50,7 @@ class ServerOptions(Options):
 
 
 def run(arguments: Sequence[str]) -> int:
-    settings = Settings("serve", [ServerOptions, EngineOptions, SamplingParams, Form], arguments)
+    settings = Settings("serve", [ServerOptions, EngineOptions, Form, SamplingParams], arguments)
     options = settings.of(ServerOptions)
     engine_options = settings.of(EngineOptions)
     defaults = settings.sampling({})
@@ -61,7 +61,7 @@ def run(arguments: Sequence[str]) -> int:
         from mpengine.server.protocol import ServedModel
         from mpengine.server.running import serve_until_stopped
     except ModuleNotFoundError as error:
-        raise InputError(f"serving needs {error.name}: install mpengine's serve extra") from None
+        raise InputError(f"serving needs {error.name}: pip install 'mpengine[serve]'") from None
     api_key = options.api_key or os.environ.get("MPENGINE_API_KEY")
     if not api_key and not is_loopback(options.host):
         raise InputError(f"listening on {options.host!r} needs an API key: set MPENGINE_API_KEY")

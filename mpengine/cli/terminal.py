@@ -119,7 +119,7 @@ class Terminal:
 def change_options(answerer: Answerer, flags: str) -> None:
     """Carry out `/set`. If anything is wrong with the flags, the options stay as they were."""
     try:
-        settings = Settings("/set", [SamplingParams, Form], split_words(flags))
+        settings = Settings("/set", [Form, SamplingParams], split_words(flags))
     except ValueError as error:  # such as an unclosed quote
         raise InputError(str(error)) from None
     except SystemExit as exit:

@@ -6,6 +6,7 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 from mpengine.cli import streams
+from mpengine.cli.commands import introduction
 from mpengine.lyrics.verse import describe_tune, list_tunes
 
 _LEGEND = """\
@@ -15,7 +16,12 @@ _NAME_COLUMN = 8  # characters
 
 
 def run(arguments: Sequence[str]) -> int:
-    parser = argparse.ArgumentParser("mpengine tunes", allow_abbrev=False)
+    parser = argparse.ArgumentParser(
+        "mpengine tunes",
+        description=introduction("tunes"),
+        formatter_class=argparse.RawDescriptionHelpFormatter,
+        allow_abbrev=False,
+    )
     parser.add_argument("name", nargs="?", help="of a tune to show (default: list them all)")
     parser.add_argument("--format", choices=["text", "json"], default="text", help="of the output")
     given = parser.parse_args(arguments)

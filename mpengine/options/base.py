@@ -3,7 +3,7 @@
 import unicodedata
 from difflib import get_close_matches
 from os import PathLike, fspath
-from typing import Annotated, Any, Self
+from typing import Annotated, Any, ClassVar, Self
 
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, ValidationError
 from pydantic_core import ErrorDetails
@@ -40,6 +40,9 @@ class Options(BaseModel):
         coerce_numbers_to_str=True,
         defer_build=True,
     )
+    # The parts of a long group in `--help`: each heading, under the option that it stands above.
+    # The first part's heading is the class's docstring.
+    HEADINGS: ClassVar[dict[str, str]] = {}
 
     def __init__(self, /, **values: Any) -> None:
         given = {name: value for name, value in values.items() if value is not None}

@@ -1,13 +1,15 @@
 """The options of an engine."""
 
-from typing import Literal
+from typing import ClassVar, Literal
 
 from mpengine.kernels.interface import Precision
 from mpengine.options.base import Options, PathText, option
 
 
 class EngineOptions(Options):
-    """The model and how it is run."""
+    """The model."""
+
+    HEADINGS: ClassVar = {"model_parallel": "Hardware and speed"}
 
     model: PathText | None = option(None, "hub name or folder (default: the bundled 宋词 model)")
     revision: str | None = option(None, "branch, tag or commit of a hub model; main refreshes it")

@@ -4,7 +4,7 @@ import base64
 import re
 import unicodedata
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Annotated, Any, Literal
+from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Literal
 
 from pydantic import BeforeValidator, Field
 
@@ -91,44 +91,63 @@ Scheme = Annotated[str, BeforeValidator(_parse_scheme)]
 class Form(Options):
     """The lyric form. A line is one phrase, and its length counts Han characters."""
 
+    HEADINGS: ClassVar = {
+        "structure": "Songs and melodies",
+        "line_lengths": "Lines and rhymes",
+        "acrostic": "Your own words",
+    }
+
     theme: Typed | None = option(None, "what it is about, such as 故乡", max_length=200)
-    tune: Typed | None = option(None, "a 词牌, or 五绝, 七绝, 五律 or 七律", max_length=50)
-    couplet: Typed | None = option(None, "a first line, to write the second for", max_length=400)
+    tune: Typed | None = option(
+        None, "a 词牌, or 五绝, 七绝, 五律 or 七律; `mpengine tunes` lists them", max_length=50
+    )
+    couplet: Typed | None = option(
+        None, "a first line (上联), to write the second for", max_length=400
+    )
     tones: Typed | None = option(
         None, "a pattern such as 中仄平平仄，or 0243 in Cantonese", max_length=MOST_SONG_CHARACTERS
     )
-    structure: Typed | None = option(None, "a usual shape of a pop song, by name", max_length=50)
+    script: Literal["simplified", "traditional"] | None = option(
+        None, "of the output (default: the input's)"
+    )
+    line_candidates: int = option(8, "lines drawn for each that is kept", ge=1, le=64)
+
+    structure: Typed | None = option(
+        None, "a usual shape of a song: pop, ballad, folk, gufeng or short", max_length=50
+    )
+    like: Typed | None = option(
+        None,
+        "a song, as text or LRC, whose lines, rhymes and repeats to take",
+        max_length=MOST_SONG_CHARACTERS,
+    )
     melody: Melody = option(None, "a MIDI or MusicXML file whose notes the words fit")
     melody_track: Typed | None = option(
         None, "the track or part to sing, by number or name (default: found)", max_length=100
     )
     language: Literal["mandarin", "cantonese"] = option("mandarin", "for rhymes and a melody")
-    script: Literal["simplified", "traditional"] | None = option(
-        None, "of the output (default: the input's)"
-    )
-    rhyme_book: Typed | None = option(
-        None, "十三辙, 平水韵, 词林正韵 or 中华新韵 (default: the form's own)", max_length=50
-    )
-    rhyme_depth: int = option(1, "syllables that rhyme at the end of a line", ge=1, le=2)
+
     line_lengths: Lengths = option((), "such as 7,7,5,5", max_length=MOST_FORM_LINES)
     rhyme_scheme: Scheme | None = option(None, "such as AABA; x is a free line")
     rhyme: Typed | None = option(
         None, "the first rhyme: a class (江阳), a final (ang) or a character"
     )
-    acrostic: Typed | None = option(None, "each line's first character", max_length=MOST_FORM_LINES)
+    rhyme_book: Typed | None = option(
+        None, "十三辙, 平水韵, 词林正韵 or 中华新韵 (default: the form's own)", max_length=50
+    )
+    rhyme_depth: int = option(1, "syllables that rhyme at the end of a line; 2 is 双押", ge=1, le=2)
+    max_line_repeats: int | None = option(None, "times that a line may come back", ge=0)
+
+    acrostic: Typed | None = option(
+        None, "each line's first character (藏头)", max_length=MOST_FORM_LINES
+    )
     template: Typed | None = option(
         None, "a text with _ for each character to fill", max_length=MOST_SONG_CHARACTERS
-    )
-    like: Typed | None = option(
-        None, "a song whose line lengths and rhyme pattern to take", max_length=MOST_SONG_CHARACTERS
     )
     include_words: Words = option((), "words that must appear", max_length=100)
     ban_words: Words = option((), "words that must not", max_length=2000)
     avoid_copying: Songs = option(
         None, "songs never to copy 7 characters in a row from: a file or folder; may be repeated"
     )
-    line_candidates: int = option(8, "lines drawn for each that is kept", ge=1, le=64)
-    max_line_repeats: int | None = option(None, "times that a line may come back", ge=0)
 
     @property
     def has_lines(self) -> bool:

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Mapping, Sequence
-from typing import TYPE_CHECKING, Annotated, Any, Literal, Self
+from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Literal, Self
 
 from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
@@ -98,6 +98,12 @@ else:
 
 class SamplingParams(Options):
     """How one prompt is continued. What is not given comes from the model's generation config."""
+
+    HEADINGS: ClassVar = {
+        "max_new_tokens": "Length",
+        "temperature": "Sampling",
+        "num_beams": "Beam and contrastive search",
+    }
 
     prompt_format: Literal["text", "lines", "chat"] | None = option(
         None,

@@ -2,7 +2,7 @@
 
 from copy import copy
 from os import PathLike
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Any, ClassVar, Literal, Self
 
 from pydantic import BeforeValidator, model_validator
 
@@ -24,7 +24,9 @@ Paths = Annotated[tuple[PathText, ...], BeforeValidator(_as_list)]
 
 
 class Recipe(Options):
-    """What is learned. A resumed run keeps these."""
+    """The songs. A resumed run keeps these, its base model and its schedule."""
+
+    HEADINGS: ClassVar = {"model": "The base model", "steps": "The schedule"}
 
     data: Paths = option((), "files or folders of songs", json_schema_extra=_ONE_OR_MORE)
     held_out: Paths = option(
@@ -80,7 +82,9 @@ class Recipe(Options):
 
 
 class RunOptions(Options):
-    """How it is run. A resumed run may change these."""
+    """The output. A resumed run may change these, and its hardware."""
+
+    HEADINGS: ClassVar = {"precision": "Hardware"}
 
     output: PathText | None = option(None, "the folder for the model")
     resume: bool = option(False, "go on with the run in that folder")

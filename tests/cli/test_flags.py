@@ -7,7 +7,7 @@ import pytest
 
 from mpengine import Form, InputError, SamplingParams
 from mpengine.cli.answers import Answerer
-from mpengine.cli.flags import Settings
+from mpengine.cli.flags import Settings, flag_of
 from mpengine.cli.outputs import OutputFile
 from mpengine.cli.terminal import change_options
 from mpengine.options import EngineOptions
@@ -98,6 +98,16 @@ def test_set_shows_a_new_form_once_and_survives_mistakes(exact, cli, caplog):
                 change_options(answerer, mistake)
     assert answerer.params == before
     assert caplog.text.count("2 lines of 5,4 characters") == 1
+
+
+def test_help_opens_with_the_forms_and_has_every_heading(cli, capsys):
+    with pytest.raises(SystemExit):
+        cli("--help")
+    shown = capsys.readouterr().out
+    assert re.findall(r"^  --([a-z-]+)", shown, re.MULTILINE)[:3] == ["config", "theme", "tune"]
+    for group in (Form, SamplingParams, EngineOptions):
+        for name, heading in group.HEADINGS.items():
+            assert f"{heading}:\n  {flag_of(name)} " in shown
 
 
 def test_the_manual_names_every_option_of_generate(cli, capsys):

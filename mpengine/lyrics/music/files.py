@@ -17,7 +17,7 @@ _XML_OPENING = re.compile(rb"(?:\xef\xbb\xbf|\xff\xfe|\xfe\xff)?[\s\0]*<")
 
 def _read_score(content: str) -> Score:
     if find_spec("music21") is None:
-        raise InputError("a melody needs music21: install mpengine's music extra")
+        raise InputError("a melody needs music21: pip install 'mpengine[music]'")
     from mpengine.lyrics.music.compressed import unpack_score
     from mpengine.lyrics.music.midi import read_midi
     from mpengine.lyrics.music.musicxml import read_musicxml

@@ -231,7 +231,7 @@ except InputError:
 
 def test_without_music21_the_message_names_the_extra(monkeypatch):
     monkeypatch.setattr(files, "find_spec", lambda name: None)
-    with pytest.raises(InputError, match="music extra"):
+    with pytest.raises(InputError, match=r"pip install .mpengine\[music\]"):
         lengths_of(musicxml("B:4"))
 
 
