@@ -59,6 +59,10 @@ class Answerer:
         """Whether stdout gets the words as they come, and not a file in some format."""
         return not (self.results and self.results.takes_stdout)
 
+    @property
+    def needs_no_prompt(self) -> bool:
+        return self.params.form is not None and self.params.form.asks_for_song
+
     def answer(
         self,
         prompt: str,

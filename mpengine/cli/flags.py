@@ -30,6 +30,7 @@ _PLACEHOLDERS = {
     "WORD,WORD": ["include_words", "ban_words"],
     "ID:X": ["logit_bias"],
 }  # fmt: skip
+_FLAG_FOR_BARE_WORDS = {"generate": "--prompt", "train": "--data"}  # what was most likely meant
 
 
 class Settings:
@@ -44,6 +45,11 @@ class Settings:
     ) -> None:
         names = [name for group in groups for name in _fields(group)]
         parsed, unknown = _build_parser(command, groups, positional).parse_known_args(arguments)
+        if unknown and not unknown[0].startswith("-") and command in _FLAG_FOR_BARE_WORDS:
+            raise InputError(
+                f"{unknown[0]!r:.40} follows no flag: "
+                f"put {_FLAG_FOR_BARE_WORDS[command]} before it, and quote a value that has spaces"
+            )
         if unknown:
             flag = unknown[0].partition("=")[0]
             _refuse_unknown("argument", flag, [flag_of(name) for name in names])

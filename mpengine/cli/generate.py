@@ -20,7 +20,7 @@ from mpengine.text import files as text_files
 from mpengine.text.prompt import MOST_PROMPT_CHARACTERS
 
 _SOME_PROMPTS_FAILED = 2  # the exit status of any bad input
-# With one of these, the form says what to write, and so the command needs no prompt.
+# With one of these, the form says what to write, and so a terminal shows no prompt.
 _FORM_INPUTS = ("theme", "couplet", "tune", "tones", "melody", "structure")
 
 _log = logging.getLogger(__name__)
@@ -156,7 +156,7 @@ class _Command:
 
                 Terminal(answerer).run()
             else:
-                return _answer_piped_lines(answerer, self._files.encoding, self._form_is_input)
+                return _answer_piped_lines(answerer, self._files.encoding)
         return 0
 
     def _result_writer(self, output: OutputFile | None) -> ResultWriter | None:
@@ -176,7 +176,7 @@ def read_prompt(path: str, encoding: str | None) -> str:
     return "\n".join(line.rstrip() for line in text.rstrip().split("\n"))
 
 
-def _answer_piped_lines(answerer: Answerer, encoding: str | None, form_is_input: bool) -> int:
+def _answer_piped_lines(answerer: Answerer, encoding: str | None) -> int:
     """Each line is answered as it arrives. A bad one is reported, and the rest go on."""
     status = 0
     number = None
@@ -191,6 +191,6 @@ def _answer_piped_lines(answerer: Answerer, encoding: str | None, form_is_input:
             except InputError as error:
                 _log.error("line %d: %s", number, error)
                 status = _SOME_PROMPTS_FAILED
-    if number is None and form_is_input:  # as in a script, whose stdin is empty
+    if number is None and answerer.needs_no_prompt:  # as in a script, whose stdin is empty
         answerer.answer("")
     return status

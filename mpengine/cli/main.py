@@ -66,8 +66,10 @@ def _run_command(arguments: Sequence[str]) -> int:
         return import_module(f"mpengine.cli.{command}").run(own[1:])
     if command == "--version":
         print(f"mpengine {__version__}")
-    elif command in ("-h", "--help"):
+    elif command in ("-h", "--help", "help"):
         print(overview())
+    elif command.startswith("-"):
+        raise InputError(f"a command comes first, as in: mpengine generate {command}")
     else:
         raise InputError(f"unknown command {command}: choose one of {', '.join(COMMANDS)}")
     return 0

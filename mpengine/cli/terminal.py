@@ -27,10 +27,11 @@ from mpengine.options import Form, SamplingParams
 
 _TEXT_GREETING = """\
 Type the opening words, and Enter. Alt-Enter adds a line; Esc or Ctrl-C cancels an answer.
-/set --temperature 0.8 changes options, /reset undoes that, and Ctrl-D or stop leaves."""
+/set --tune 浣溪沙 changes options, /reset undoes that, and Ctrl-D or stop leaves."""
 _CHAT_GREETING = """\
 Type a message, and Enter. Alt-Enter adds a line; Esc or Ctrl-C cancels an answer.
 /set --temperature 0.8 changes options, /reset starts afresh, and Ctrl-D or stop leaves."""
+_FORM_GREETING = "Enter alone writes the form."
 _COMMAND = re.compile(r"/[A-Za-z]+")
 _ESCAPE_SECONDS = 0.05  # with nothing after it for this long, Esc is not the start of an arrow key
 
@@ -56,6 +57,8 @@ class Terminal:
         )
         is_chat = self._answerer.params.asks_for_chat
         print(_CHAT_GREETING if is_chat else _TEXT_GREETING, file=sys.stderr)
+        if self._answerer.needs_no_prompt:
+            print(_FORM_GREETING, file=sys.stderr)
         # Raw throughout: a Ctrl-C that became a signal would reach torchrun, which ends the job.
         with self._keyboard.raw_mode():
             while True:
@@ -72,9 +75,9 @@ class Terminal:
                     _log.error("%s", error)
 
     def _obey(self, line: str) -> None:
-        if not line:
+        if not line and not self._answerer.needs_no_prompt:
             return
-        if line.split()[0] == "/set":
+        if line.split()[:1] == ["/set"]:
             change_options(self._answerer, line.removeprefix("/set"))
         elif line == "/reset":
             self._answerer.params = self._initial_params

@@ -6,7 +6,7 @@ import unicodedata
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Literal
 
-from pydantic import BeforeValidator, Field
+from pydantic import BeforeValidator, Field, model_validator
 
 from mpengine.options.base import COMPOSED, Options, Typed, option
 
@@ -21,6 +21,7 @@ _MOST_WORD_CHARACTERS = 50
 _LIST_SEPARATOR = re.compile(r"[\s,，、;；/]+")
 # A space separates words, except after an ASCII character: an English ban may be several words.
 _WORD_SEPARATOR = re.compile(r"[,，、;；\n]|(?<![ -~]) +")
+_TITLE_AFTER_TUNE = re.compile(r"[·・•‧]\s*(\w[^》]*)")
 
 
 def _split(value: Any, separator: re.Pattern[str]) -> list[str]:
@@ -148,6 +149,15 @@ class Form(Options):
     avoid_copying: Songs = option(
         None, "songs never to copy 7 characters in a row from: a file or folder; may be repeated"
     )
+
+    @model_validator(mode="before")
+    @classmethod
+    def _take_theme_from_title(cls, values: Any) -> Any:
+        """A 词 is headed with its tune and its subject, as in 水调歌头·中秋."""
+        if not isinstance(values, dict) or "theme" in values:
+            return values
+        title = _TITLE_AFTER_TUNE.search(str(values.get("tune")))
+        return values | {"theme": title[1].strip()} if title else values
 
     @property
     def has_lines(self) -> bool:

@@ -35,7 +35,7 @@ def group_size_for(processes: int, options: RunOptions, base: Base) -> int:
 def zero_stage_for(replicas: int, options: RunOptions) -> int | None:
     stage = options.zero or (_DEFAULT_ZERO_STAGE if replicas > 1 else None)
     if stage and not find_spec("deepspeed"):
-        raise InputError("replicas and ZeRO need DeepSpeed: pip install deepspeed")
+        raise InputError("replicas and ZeRO need DeepSpeed: pip install 'mpengine[deepspeed]'")
     return stage
 
 

@@ -100,6 +100,17 @@ def test_set_shows_a_new_form_once_and_survives_mistakes(exact, cli, caplog):
     assert caplog.text.count("2 lines of 5,4 characters") == 1
 
 
+def test_a_word_without_a_flag_is_told_which_it_needs(cli):
+    with pytest.raises(InputError, match="'春风' follows no flag: put --prompt before it"):
+        cli("春风")
+
+
+def test_a_title_after_the_tune_is_the_theme_unless_one_is_given(configured):
+    assert configured("", "--tune", "《水调歌头 · 中秋》").form.theme == "中秋"
+    assert configured("", "--tune", "水调歌头·中秋", "--theme", "故乡").form.theme == "故乡"
+    assert configured("", "--tune", "水调歌头").form.theme is None
+
+
 def test_help_opens_with_the_forms_and_has_every_heading(cli, capsys):
     with pytest.raises(SystemExit):
         cli("--help")

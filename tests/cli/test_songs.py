@@ -50,6 +50,13 @@ def test_a_form_alone_is_an_input_and_piped_prompts_are_still_read(cli, monkeypa
     assert line_lengths(capsys.readouterr().out) == [3, 2]
 
 
+def test_any_form_with_lines_is_written_once_when_stdin_is_empty(cli, capsys):
+    assert cli("--acrostic", "春风", "--line-lengths", 3) == 0
+    assert [line[0] for line in capsys.readouterr().out.split()] == ["春", "风"]
+    assert cli("--ban-words", "春") == 0
+    assert capsys.readouterr().out == ""
+
+
 @pytest.mark.parametrize("format", ["lrc", "json", "midi", "musicxml"])
 def test_stdout_gets_the_file_that_python_renders(cli, capsysbinary, format):
     cli("--melody", "tune.mid", "--seed", 1)

@@ -65,5 +65,8 @@ def test_editing_history_paste_and_changing_options(tiny, exact):
     expect_answer("春花月\x7f\x1b[D风", "春风花")  # backspace, then left
     expect_answer("\x1b[A夜", "春风花夜")  # up
     expect_answer("\x1b[200~山水\r云雨\x1b[201~", "山水\n云雨")
+    terminal.send("/set --line-lengths 3 --acrostic 江\r\r")  # with a form, Enter alone writes
+    terminal.expect(r"江\w\w\r\n")
+    terminal.expect_exact(">>>")
     terminal.send("stop\r")
     assert_leaves_cleanly(terminal)
