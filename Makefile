@@ -30,6 +30,8 @@ bench: $(VENV)/.bench
 	$(BIN)/python -m benchmarks.peers $(ARGS)
 
 $(VENV)/.core: pyproject.toml
+	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 14))' || \
+	{ echo 'This needs Python 3.14 or later: name one, as in PYTHON=python3.14' >&2; exit 1; }
 	@echo 'Setting up $(VENV), which takes a few minutes.' >&2
 	$(PYTHON) -m venv $(VENV)
 ifneq ($(TORCH_INDEX),)
