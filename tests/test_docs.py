@@ -22,7 +22,7 @@ PAGES = sorted(
 
 BLOCK = re.compile(r"^```\w+\n.*?^```", re.DOTALL | re.MULTILINE)
 FLAG = re.compile(r"(?<![\w-])--[a-z][\w-]*")
-COMMAND_LINE = re.compile(rf"(?:mpengine |scripts/)({'|'.join(COMMANDS)})(?:\.py)? (.*)")
+COMMAND_LINE = re.compile(rf"(?:mpengine |scripts/)({'|'.join(COMMANDS)})(?:\.py)? ([^`\n]*)")
 
 
 def text_of(page):
@@ -66,14 +66,15 @@ def test_the_examples_of_help_are_among_those_that_run():
     assert {line for command in COMMANDS.values() for line in command.examples} <= lines
 
 
-def test_commands_that_need_a_hub_model_or_a_cluster_have_real_flags(capsys):
+def test_every_command_in_the_manual_has_real_flags(capsys):
+    """Also those that no test can run, since they need a large model or a cluster."""
     known = {}
     for name in COMMANDS:
         with pytest.raises(SystemExit):
             import_module(f"mpengine.cli.{name}").run(["--help"])
         known[name] = set(FLAG.findall(capsys.readouterr().out))
-    blocks = "\n".join(block for page in TRANSLATIONS for block in BLOCK.findall(text_of(page)))
-    commands = COMMAND_LINE.findall(blocks.replace("\\\n", ""))
+    manual = "\n".join(map(text_of, TRANSLATIONS))
+    commands = COMMAND_LINE.findall(manual.replace("\\\n", ""))
     assert len(commands) > 30
     for name, arguments in commands:
         assert set(FLAG.findall(arguments.replace("_", "-"))) <= known[name], arguments
