@@ -1,7 +1,6 @@
 """The dot-product instructions, each on a vector of LANES 4-byte words."""
 
 from collections.abc import Callable
-from functools import partial
 
 from llvmlite import ir
 
@@ -41,22 +40,25 @@ def bfloat_dot(b: ir.IRBuilder, x: ir.Value, w: ir.Value, total: ir.Value) -> ir
     return call(b, "llvm.x86.avx512bf16.dpbf16ps.512", FLOATS, total, *pairs)
 
 
-def byte_dot(
-    b: ir.IRBuilder, weights: ir.Value, x: ir.Value, total: ir.Value, is_int4: bool
-) -> ir.Value:
-    """total + the four products in each word, exactly.
+def short_dot(b: ir.IRBuilder, weights: ir.Value, x: ir.Value, total: ir.Value) -> ir.Value:
+    """total + the two products in each word. For x86 only."""
+    return b.add(total, _by_halves(b, _pair_products, weights, x))
+
+
+def byte_dot(b: ir.IRBuilder, weights: ir.Value, x: ir.Value, total: ir.Value) -> ir.Value:
+    """total + the four products in each word.
 
     The bytes of x are signed. Those of the weights are unsigned, except with HAS_SDOT.
 
-    With SUMS_PAIRS, each pair of products is first summed into 16 bits, which saturate. For int8
-    weights, two neighbouring bytes of x must therefore sum to within ±128. For int4 there is room
-    for eight such additions, so the total stays in 16-bit halves until `whole_words` joins them.
+    With SUMS_PAIRS, a word of the total is two shorts, which wrap, until `whole_words` joins them.
+    The sum of one pair of products saturates instead. So for weights of 8 bits, two neighbouring
+    bytes of x must sum to within ±128.
     """
     if HAS_VNNI:
         operands = (b.bitcast(v, ir.VectorType(I8, 4 * LANES)) for v in (weights, x))
         return call(b, "llvm.x86.avx512.vpdpbusd.512", WORDS, total, *operands)
     if IS_X86:
-        return _by_halves(b, partial(_avx2_dot, is_int4=is_int4), weights, x, total)
+        return _by_halves(b, _avx2_dot, weights, x, total)
     if HAS_SDOT:
         return _sdot(b, weights, x, total)
     for shift in (0, 8, 16, 24):
@@ -66,8 +68,9 @@ def byte_dot(
     return total
 
 
-def whole_words(b: ir.IRBuilder, total: ir.Value, is_int4: bool) -> ir.Value:
-    return _by_halves(b, _join_pairs, total) if SUMS_PAIRS and is_int4 else total
+def whole_words(b: ir.IRBuilder, total: ir.Value) -> ir.Value:
+    ones = WORDS(0x00010001)
+    return _by_halves(b, _pair_products, total, ones) if SUMS_PAIRS else total
 
 
 def _by_halves(b: ir.IRBuilder, operation: Callable[..., ir.Value], *vectors: ir.Value) -> ir.Value:
@@ -90,18 +93,14 @@ def _sdot(b: ir.IRBuilder, weights: ir.Value, x: ir.Value, total: ir.Value) -> i
     return call(b, "llvm.aarch64.neon.sdot.v4i32.v16i8", total.type, total, *both)
 
 
-def _join_pairs(b: ir.IRBuilder, pairs: ir.Value) -> ir.Value:
-    words = ir.VectorType(I32, 8)
-    return call(b, "llvm.x86.avx2.pmadd.wd", words, b.bitcast(pairs, _SHORTS), _SHORTS(1))
+def _pair_products(b: ir.IRBuilder, left: ir.Value, right: ir.Value) -> ir.Value:
+    both = [b.bitcast(v, _SHORTS) for v in (left, right)]
+    return call(b, "llvm.x86.avx2.pmadd.wd", left.type, *both)
 
 
-def _avx2_dot(
-    b: ir.IRBuilder, unsigned: ir.Value, signed: ir.Value, total: ir.Value, is_int4: bool
-) -> ir.Value:
+def _avx2_dot(b: ir.IRBuilder, unsigned: ir.Value, signed: ir.Value, total: ir.Value) -> ir.Value:
     both = [b.bitcast(v, ir.VectorType(I8, 32)) for v in (unsigned, signed)]
     if not SUMS_PAIRS:
         return call(b, "llvm.x86.avx512.vpdpbusd.256", total.type, total, *both)
     pairs = call(b, "llvm.x86.avx2.pmadd.ub.sw", _SHORTS, *both)
-    if is_int4:
-        return b.bitcast(b.add(b.bitcast(total, _SHORTS), pairs), total.type)
-    return b.add(total, _join_pairs(b, pairs))
+    return b.bitcast(b.add(b.bitcast(total, _SHORTS), pairs), total.type)

@@ -16,8 +16,10 @@ from mpengine.kernels.cpu.formats import (
     HADAMARD_BLOCK,
     INT4,
     INT8,
+    INT16,
     IS_INTEGER,
     LANES,
+    PAIRED_INT8,
     PANEL,
     STEP_DEPTH,
     STEP_WORDS,
@@ -28,7 +30,7 @@ from mpengine.kernels.cpu.jit import Kernel
 from mpengine.kernels.cpu.memory import ActivationPool, Arena, round_up
 from mpengine.kernels.cpu.selection import BUCKETS, SCRATCH_ROWS
 from mpengine.kernels.cpu.tape import Argument, Tape
-from mpengine.kernels.cpu.target import PREFERS_BF16
+from mpengine.kernels.cpu.target import PREFERS_BF16, PREFERS_INT16, SUMS_PAIRS
 from mpengine.kernels.cpu.weights import (
     DTYPES,
     PackedMatrix,
@@ -56,9 +58,11 @@ from mpengine.kernels.interface import (
 )
 
 SCREENED_WEIGHTS = 4_000_000  # a smaller head is read faster whole
-_LAYER_FORMATS = {"fp32": FP32, "fp16": BF16 if PREFERS_BF16 else FP16, "int8": INT8, "int4": INT4}
-_SCREEN_FORMATS = {"fp16": INT8, "int8": INT4, "int4": INT4}
-_EXACT_LOGITS = {INT8: 64, INT4: 256}  # the least in each row, by the screen's format
+_16_BITS = BF16 if PREFERS_BF16 else INT16 if PREFERS_INT16 else FP16
+_8_BITS = PAIRED_INT8 if SUMS_PAIRS else INT8
+_LAYER_FORMATS = {"fp32": FP32, "fp16": _16_BITS, "int8": _8_BITS, "int4": INT4}
+_SCREEN_FORMATS = {"fp16": _8_BITS, "int8": INT4, "int4": INT4}
+_EXACT_LOGITS = {_8_BITS: 64, INT4: 256}  # the least in each row, by the screen's format
 _ROUNDED = torch.int32  # the dtype that marks rows as already in bf16, for a product
 # Few rows are bound by memory, and want one long stream for each thread. Many want an even finish.
 _FEW_ROWS = 4 * TILE_ROWS

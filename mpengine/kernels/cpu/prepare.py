@@ -8,20 +8,26 @@ from mpengine.kernels.cpu import vector as v
 from mpengine.kernels.cpu.formats import (
     BF16,
     HADAMARD_BLOCK,
-    INT8,
+    INT16,
     IS_INTEGER,
     LANES,
+    LARGEST_ACTIVATION,
+    MOST_ACTIVATION_NORM,
+    PAIRED_INT8,
+    ROUNDING_NORM,
+    RUN_WORDS,
+    RUNS,
     STEP_DEPTH,
     STEP_WORDS,
     ZERO_POINT,
 )
-from mpengine.kernels.cpu.intrinsics import at, float_from_bits, is_null, pointer_to
+from mpengine.kernels.cpu.intrinsics import at, float_from_bits, is_null, larger, pointer_to
 from mpengine.kernels.cpu.jit import FloatBits, Floats, Kernel, helper
 from mpengine.kernels.cpu.rowwise import padded, rows_of
-from mpengine.kernels.cpu.target import PREFERS_BF16, SUMS_PAIRS
+from mpengine.kernels.cpu.target import PREFERS_BF16
 
 _steps_for = helper(formats.steps_for)
-_LARGEST_CODE = 127
+_RUN_INPUTS = 4 * RUN_WORDS
 _TINY = 1e-30  # stands in for the size of a row of zeros, which is divided by
 
 
@@ -95,42 +101,84 @@ def _rotate(x: Floats, smoothing: Floats, width: int, out: Floats) -> float32:
 
 
 @helper
-def _largest_pair_sum(x: Floats, width: int, at_least: float32) -> float32:
-    sizes = v.full(at_least)
-    for i in range(0, width, LANES):
-        values = v.load(x, i)
-        sizes = v.higher(sizes, v.magnitude(values + v.neighbours(values)))
-    return v.highest(sizes)
+def _paired_scale(x: Floats) -> float32:
+    """The least for one step of PAIRED_INT8, by the bounds of `formats` and `dots.byte_dot`."""
+    sizes = v.full(_TINY)
+    squares = v.full(0)
+    for i in range(0, RUNS * _RUN_INPUTS, _RUN_INPUTS):
+        front = v.load(x, i)
+        back = v.load(x, i + LANES)
+        for values in (front, back):
+            sizes = v.higher(sizes, v.magnitude(values))
+            sizes = v.higher(sizes, v.magnitude(values + v.neighbours(values)))
+        squares = v.higher(squares, v.pair_totals(front * front + back * back))
+    by_size = v.highest(sizes) * float32(1 / LARGEST_ACTIVATION[PAIRED_INT8])
+    by_norm = np.sqrt(v.highest(squares)) * float32(1 / (MOST_ACTIVATION_NORM - ROUNDING_NORM))
+    return larger(by_size, by_norm)
+
+
+@helper
+def _write_paired_step(x: Floats, step: Floats) -> v.Vector:
+    scale = _paired_scale(x)
+    inverse_scale = float32(1) / scale
+    codes = pointer_to(step, np.uint8)
+    corrections = pointer_to(at(step, RUNS * RUN_WORDS), np.int16)
+    all_sums = v.full(0)
+    for run in range(RUNS):
+        sums = v.full(0)
+        for i in range(run * _RUN_INPUTS, (run + 1) * _RUN_INPUTS, LANES):
+            rounded = v.nearest(v.load(x, i) * inverse_scale)
+            v.store_bytes(codes, i, rounded)
+            sums += rounded
+        totals = v.pair_totals(sums) * -ZERO_POINT[PAIRED_INT8]
+        corrections[2 * run] = np.int32(v.lane(totals, 0))  # wraps, as the sums do
+        corrections[2 * run + 1] = np.int32(v.lane(totals, 2))
+        all_sums += sums
+    step[RUNS * RUN_WORDS + RUNS] = scale
+    return all_sums
+
+
+@helper
+def _write_step(format: int, x: Floats, inverse_scale: float32, step: Floats) -> v.Vector:
+    """Returns the codes' sums, by lane."""
+    sums = v.full(0)
+    for i in range(0, STEP_DEPTH[format], LANES):
+        codes = v.nearest(v.load(x, i) * inverse_scale)
+        if format == INT16:
+            v.store_shorts(pointer_to(step, np.uint16), i, codes)
+        else:
+            v.store_bytes(pointer_to(step, np.uint8), i, codes)
+        sums += codes
+    if ZERO_POINT[format]:
+        correction = -ZERO_POINT[format] * np.int32(v.total(sums))
+        pointer_to(step, np.int32)[STEP_WORDS[format] - 1] = correction
+    return sums
 
 
 @helper
 def _quantize_row(
     format: int, x: Floats, smoothing: Floats, width: int, rotated: Floats, target: Floats
 ) -> None:
-    """To signed bytes with one scale, laid out as `formats` says. `rotated` is scratch."""
+    """To signed codes, laid out as `formats` says. `rotated` is scratch."""
     depth = STEP_DEPTH[format]
     words = STEP_WORDS[format]
     steps = _steps_for(format, width)
     largest = _rotate(x, smoothing, width, rotated)
     for i in range(padded(width), steps * depth, LANES):
         v.store(rotated, i, 0)
-    if SUMS_PAIRS and format == INT8:  # see `dots.byte_dot`
-        largest = _largest_pair_sum(rotated, padded(width), largest)
 
-    inverse_scale = float32(_LARGEST_CODE) / largest
-    sum_of_all = float32(0)
+    most = float32(LARGEST_ACTIVATION[format])
+    sums = v.full(0)
     for index in range(steps):
+        values = at(rotated, index * depth)
         step = at(target, index * words)
-        sums = v.full(0)
-        for i in range(0, depth, LANES):
-            codes = v.nearest(v.load(rotated, index * depth + i) * inverse_scale)
-            v.store_bytes(pointer_to(step, np.uint8), i, codes)
-            sums += codes
-        code_sum = v.total(sums)
-        pointer_to(step, np.int32)[words - 1] = -ZERO_POINT[format] * np.int32(code_sum)
-        sum_of_all += code_sum
-    # Bytes cannot hold a NaN, so the row's scale carries it on.
-    scale = largest * float32(1 / _LARGEST_CODE)
+        if format == PAIRED_INT8:
+            sums += _write_paired_step(values, step)
+        else:
+            sums += _write_step(format, values, most / largest, step)
+    scale = float32(1) if format == PAIRED_INT8 else largest * (float32(1) / most)
+    # Integers cannot hold a NaN, so the row's scale carries it on.
+    sum_of_all = v.total(sums)
     target[steps * words] = sum_of_all if np.isnan(sum_of_all) else scale
 
 

@@ -11,7 +11,20 @@ from numpy import float32, int32
 from numpy.typing import NDArray
 
 from mpengine.kernels.cpu import vector as v
-from mpengine.kernels.cpu.formats import HADAMARD_BLOCK, INT4, LANES, PANEL, STEP_DEPTH, ZERO_POINT
+from mpengine.kernels.cpu.formats import (
+    CODE_BITS,
+    HADAMARD_BLOCK,
+    INT4,
+    LANES,
+    LEVELS,
+    MOST_WEIGHT_NORM,
+    PAIRED_INT8,
+    PANEL,
+    ROUNDING_NORM,
+    RUN_WORDS,
+    STEP_DEPTH,
+    ZERO_POINT,
+)
 from mpengine.kernels.cpu.intrinsics import at, larger, pointer_to
 from mpengine.kernels.cpu.jit import Bytes, Compiled, Floats, helper
 
@@ -24,10 +37,10 @@ _LARGEST_GROUP_SCALE = 127  # in units of its column's scale, since it is stored
 
 
 @helper
-def _code(weight: float32, inverse_scale: float32, zero_point: float32) -> float32:
-    """The nearest level, from -zero_point to zero_point - 1."""
-    not_too_low = larger(np.rint(weight * inverse_scale), -zero_point)
-    return -larger(-not_too_low, float32(1) - zero_point)
+def _code(weight: float32, inverse_scale: float32, levels: float32) -> float32:
+    """The nearest level, from -levels to levels - 1."""
+    not_too_low = larger(np.rint(weight * inverse_scale), -levels)
+    return -larger(-not_too_low, float32(1) - levels)
 
 
 @helper
@@ -56,9 +69,25 @@ def _rotate_back(weights: Floats, smoothing: Array) -> None:
 
 
 @helper
+def _bound_norms(groups: Array, scale: Array, squares: Array) -> None:
+    """Raise each scale until the weights that share a short have a small enough norm."""
+    run_inputs = 4 * RUN_WORDS
+    for run in range(0, len(groups), run_inputs):
+        for pair in (0, 2):
+            for c in range(PANEL):
+                squares[c] = 0
+            for k in range(run + pair, run + run_inputs, 4):
+                for c in range(PANEL):
+                    squares[c] += groups[k, c] * groups[k, c] + groups[k + 1, c] * groups[k + 1, c]
+            for c in range(PANEL):
+                least = np.sqrt(squares[c]) / float32(MOST_WEIGHT_NORM - ROUNDING_NORM)
+                scale[c] = np.copysign(larger(abs(scale[c]), least), scale[c])
+
+
+@helper
 def _fit_scales(groups: Array, format: int, scale: Array, scratch: Array) -> None:
     """Find the scale of each column of `groups`, [depth, PANEL]."""
-    zero_point = float32(ZERO_POINT[format])
+    levels = float32(LEVELS[format])
     extreme = scratch[0]
     inverse_scale = scratch[1]
     best_fit = scratch[2]
@@ -70,7 +99,9 @@ def _fit_scales(groups: Array, format: int, scale: Array, scratch: Array) -> Non
         for c in range(PANEL):
             extreme[c] = groups[k, c] if abs(groups[k, c]) > abs(extreme[c]) else extreme[c]
     for c in range(PANEL):
-        scale[c] = -extreme[c] / zero_point  # the negative side has one more level
+        scale[c] = -extreme[c] / levels  # the negative side has one more level
+    if format == PAIRED_INT8:
+        _bound_norms(groups, scale, scratch[1])
     if format != INT4:
         return
 
@@ -80,7 +111,7 @@ def _fit_scales(groups: Array, format: int, scale: Array, scratch: Array) -> Non
             code_by_weight[c] = code_by_code[c] = 0
         for k in range(len(groups)):
             for c in range(PANEL):
-                code = _code(groups[k, c], inverse_scale[c], zero_point)
+                code = _code(groups[k, c], inverse_scale[c], levels)
                 code_by_weight[c] += code * groups[k, c]
                 code_by_code[c] += code * code
         for c in range(PANEL):
@@ -94,7 +125,7 @@ def _fit_scales(groups: Array, format: int, scale: Array, scratch: Array) -> Non
 @helper
 def _write_step(groups: Array, format: int, scale: Array, column_scale: Array, step: Bytes) -> None:
     """Round each group's scale to a multiple of its column's, then store it and the codes."""
-    zero_point = float32(ZERO_POINT[format])
+    levels = float32(LEVELS[format])
     inverse_scale = scale
     for c in range(PANEL):
         multiple = abs(scale[c]) * _inverse(column_scale[c])
@@ -105,14 +136,17 @@ def _write_step(groups: Array, format: int, scale: Array, column_scale: Array, s
         inverse_scale[c] = _inverse(multiple * column_scale[c])
 
     words = pointer_to(at(step, PANEL), int32)
-    codes_per_word = 8 if format == INT4 else 4
+    bits = CODE_BITS[format]
+    codes_per_word = 32 // bits
+    zero_point = float32(ZERO_POINT[format])
+    mask = int32((1 << bits) - 1)
     for k in range(len(groups)):
         row = at(words, k // codes_per_word * PANEL)
-        byte = k % 4
-        nibble = k % codes_per_word // 4
+        place = k % codes_per_word
+        shift = 8 * (place % 4) + 4 * (place // 4) if format == INT4 else bits * place
         for c in range(PANEL):
-            code = int32(_code(groups[k, c], inverse_scale[c], zero_point) + zero_point)
-            row[c] |= code << (8 * byte + 4 * nibble)
+            code = int32(_code(groups[k, c], inverse_scale[c], levels) + zero_point)
+            row[c] |= (code & mask) << shift
 
 
 @Compiled

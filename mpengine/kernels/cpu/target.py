@@ -46,3 +46,4 @@ HAS_SDOT = IS_ARM and compiles_sdot(binding.get_process_triple(), _NAME, _FLAGS)
 IS_SUPPORTED = {"avx2", "f16c", "fma"} <= _FEATURES or IS_ARM
 # Zen's bf16 dot product does twice the work of a multiply-add. Other processors keep fp16's bits.
 PREFERS_BF16 = "avx512bf16" in _FEATURES and IS_ZEN
+PREFERS_INT16 = IS_X86 and not HAS_AVX512  # see `formats`

@@ -16,16 +16,29 @@ from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic
 
-from mpengine.kernels.cpu.dots import FLOATS, WORDS, bfloat_dot, byte_dot, splat, whole_words
+from mpengine.kernels.cpu.dots import (
+    FLOATS,
+    WORDS,
+    bfloat_dot,
+    byte_dot,
+    short_dot,
+    splat,
+    whole_words,
+)
 from mpengine.kernels.cpu.formats import (
     BF16,
     CACHE_LINE,
+    CODE_BITS,
     FP16,
     INT4,
     INT8,
+    INT16,
     IS_INTEGER,
     LANES,
+    PAIRED_INT8,
     PANEL,
+    RUN_WORDS,
+    RUNS,
     STEP_BYTES,
     STEP_DEPTH,
     STEP_WORDS,
@@ -47,6 +60,8 @@ _LOCALITY = 0 if IS_ZEN else 3
 _ROWS_SHIFT = 8  # a tile's rows, its even width and `is_streaming` make one number to switch on
 _HALVES = ir.VectorType(F16, LANES)
 _BYTES = ir.VectorType(I8, LANES)
+
+type _Cells = dict[tuple[int, int], ir.Value]  # by a row, and the first column of a vector
 
 
 class _Operands(NamedTuple):
@@ -88,6 +103,7 @@ class _Strip:
         self.format = format
         # sdot takes only signed bytes. int4's codes fit one as they are, but int8's do not.
         self.removes_zero_point = HAS_SDOT and format == INT8
+        self.step_words = STEP_DEPTH[format] * CODE_BITS[format] // 32  # of a column's codes
         self.rows = range(rows)
         self.columns = columns  # the first of each vector
         self.sums = {}  # variables, which LLVM keeps in registers
@@ -128,8 +144,9 @@ class _Strip:
         weights = {}
         for column in self.columns:
             offset = column * STEP_BYTES[self.format] // PANEL
-            if offset % CACHE_LINE == 0:
-                self.prefetch(self.at(ahead, offset))
+            own_offset = (column - self.columns[0]) * STEP_BYTES[self.format] // PANEL
+            if own_offset % CACHE_LINE == 0:
+                self.prefetch(self.at(ahead, own_offset))
             if self.format == FP16:
                 weights[column] = b.fpext(self.load(w, offset, _HALVES), FLOATS)
             else:
@@ -144,48 +161,79 @@ class _Strip:
     def integer_step(self, x_rows: list[ir.Value], w: ir.Value, ahead: ir.Value) -> None:
         """Exact integer sums over one group, then one scaled addition."""
         b = self.b
-        is_int4 = self.format == INT4
-        x_words = STEP_DEPTH[self.format] // 4
-        parts = 2 if is_int4 else 1  # words of x that one word of weights meets
-        lines = STEP_BYTES[self.format] // CACHE_LINE
-        line_stride = b.udiv(self.operands.ahead_stride, I64(lines))
-        if self.columns[0] == 0:
-            self.prefetch(ahead)  # the line of scales
+        self.prefetch(ahead)
+        words = self.step_words
+        if self.format == PAIRED_INT8:
+            dots = self.sum_runs(x_rows, w, ahead)
+        else:
+            dots = self.sum_whole_step(x_rows, w, ahead, words)
 
-        if self.removes_zero_point:
-            corrections = [WORDS(0) for _ in x_rows]
-        else:  # the word after a row's codes cancels the weights' zero point
-            corrections = [splat(b, self.load(x, x_words, I32)) for x in x_rows]
-        dots = {
-            (row, column): cgutils.alloca_once_value(
-                b, WORDS(0) if SUMS_PAIRS else corrections[row]
-            )
-            for row, column in self.sums
+        scales = {column: b.sitofp(self.load(w, column, _BYTES), FLOATS) for column in self.columns}
+        for (row, column), total in self.sums.items():
+            dot = b.sitofp(dots[row, column], FLOATS)
+            if self.format == PAIRED_INT8:
+                dot = b.fmul(dot, splat(b, self.load(x_rows[row], words + RUNS, F32)))
+            b.store(self.fma(dot, scales[column], b.load(total)), total)
+
+    def sum_whole_step(
+        self, x_rows: list[ir.Value], w: ir.Value, ahead: ir.Value, words: int
+    ) -> _Cells:
+        b = self.b
+        zeros = [WORDS(0) for _ in x_rows]
+        if self.format == INT16 or self.removes_zero_point:
+            return self.sum_words(x_rows, w, ahead, I64(0), words, zeros)
+        corrections = [splat(b, self.load(x, STEP_WORDS[self.format] - 1, I32)) for x in x_rows]
+        if not SUMS_PAIRS:
+            return self.sum_words(x_rows, w, ahead, I64(0), words, corrections)
+        shorts = self.sum_words(x_rows, w, ahead, I64(0), words, zeros)
+        return {
+            (row, column): b.add(whole_words(b, dot), corrections[row])
+            for (row, column), dot in shorts.items()
         }
-        with _rolled_loop(b, x_words // parts) as loop:
-            stored = self.at(w, loop.index, 4 * PANEL)
+
+    def sum_runs(self, x_rows: list[ir.Value], w: ir.Value, ahead: ir.Value) -> _Cells:
+        b = self.b
+        dots = {cell: cgutils.alloca_once_value(b, WORDS(0)) for cell in self.sums}
+        with _rolled_loop(b, RUNS) as run:
+            corrections = [
+                splat(b, self.load(self.at(x, run.index), RUNS * RUN_WORDS, I32)) for x in x_rows
+            ]
+            first = b.mul(run.index, I64(RUN_WORDS))
+            shorts = self.sum_words(x_rows, w, ahead, first, RUN_WORDS, corrections)
+            for cell, dot in dots.items():
+                b.store(b.add(b.load(dot), whole_words(b, shorts[cell])), dot)
+        return {cell: b.load(dot) for cell, dot in dots.items()}
+
+    def sum_words(
+        self, x_rows: list[ir.Value], w: ir.Value, ahead: ir.Value, first: ir.Value, count: int,
+        row_starts: list[ir.Value],
+    ) -> _Cells:  # fmt: skip
+        """Each row's start, plus its products with some of the step's words of weights."""
+        b = self.b
+        parts = 2 if self.format == INT4 else 1  # words of x that one word of weights meets
+        add_products = short_dot if self.format == INT16 else byte_dot
+        lines = 1 + self.step_words * len(self.columns)  # one prefetch for each load
+        line_stride = b.udiv(b.add(self.operands.ahead_stride, I64(lines - 1)), I64(lines))
+        dots = {cell: cgutils.alloca_once_value(b, row_starts[cell[0]]) for cell in self.sums}
+        with _rolled_loop(b, count) as loop:
+            index = b.add(first, loop.index)
+            stored = self.at(w, index, 4 * PANEL)
             for columns in batched(self.columns, _VECTORS_AT_ONCE):
                 words = {column: self.load(stored, PANEL + 4 * column, WORDS) for column in columns}
-                first_line = self.at(ahead, b.mul(loop.index, I64(PANEL // LANES)), line_stride)
+                first_line = self.at(ahead, b.mul(index, I64(len(self.columns))), line_stride)
                 for column in columns:
-                    line = self.at(first_line, 1 + column // LANES, line_stride)
+                    line = self.at(first_line, 1 + self.columns.index(column), line_stride)
                     self.prefetch(line)
-                    if len(self.rows) == 1 and not is_int4:
+                    if len(self.rows) == 1 and self.format != INT4:
                         self.prefetch(self.at(line, -_SECOND_PREFETCH))
                 for part in range(parts):
                     codes = {column: self.codes(word, part) for column, word in words.items()}
                     for row in self.rows:
-                        x = splat(b, self.load(self.at(x_rows[row], loop.index, parts), part, I32))
+                        x = splat(b, self.load(self.at(x_rows[row], index, parts), part, I32))
                         for column in columns:
                             dot = dots[row, column]
-                            b.store(byte_dot(b, codes[column], x, b.load(dot), is_int4), dot)
-
-        scales = {column: b.sitofp(self.load(w, column, _BYTES), FLOATS) for column in self.columns}
-        for (row, column), total in self.sums.items():
-            dot = whole_words(b, b.load(dots[row, column]), is_int4)
-            if SUMS_PAIRS:
-                dot = b.add(dot, corrections[row])
-            b.store(self.fma(b.sitofp(dot, FLOATS), scales[column], b.load(total)), total)
+                            b.store(add_products(b, codes[column], x, b.load(dot)), dot)
+        return {cell: b.load(dot) for cell, dot in dots.items()}
 
     def codes(self, word: ir.Value, part: int) -> ir.Value:
         """Four weights as bytes: in int4, the low nibbles or the high ones."""
@@ -204,6 +252,13 @@ def _strip_width(format: int, rows: int, width: int, is_streaming: bool) -> int:
     return width
 
 
+def _share_prefetching(b: ir.IRBuilder, operands: _Operands, index: int, strips: int) -> _Operands:
+    """Each strip fetches one stretch of what is ahead, since memory is fastest in order."""
+    stride = b.udiv(operands.ahead_stride, I64(strips))
+    offset = b.mul(b.mul(operands.steps, stride), I64(index))
+    return operands._replace(ahead=b.gep(operands.ahead, [offset]), ahead_stride=stride)
+
+
 def _emit_tile(widths: tuple[int, ...], format: int, b: ir.IRBuilder, *values: ir.Value) -> None:
     """A loop for each shape that a tile can have, and a switch that jumps to the right one."""
     given_rows, given_width, given_streaming, *rest = values
@@ -219,7 +274,8 @@ def _emit_tile(widths: tuple[int, ...], format: int, b: ir.IRBuilder, *values: i
             blocks[shape] = b.append_basic_block()
             b.position_at_end(blocks[shape])
             for first in range(0, width, strip_width):
-                _Strip(b, operands, format, rows, range(first, first + strip_width, LANES)).emit()
+                own = _share_prefetching(b, operands, first // strip_width, width // strip_width)
+                _Strip(b, own, format, rows, range(first, first + strip_width, LANES)).emit()
             b.branch(done)
         switch.add_case(I64((rows << _ROWS_SHIFT) + width + is_streaming), blocks[shape])
     b.position_at_end(done)

@@ -13,7 +13,7 @@ from numba.extending import lower_builtin, lower_cast, models, register_model, t
 
 from mpengine.kernels.cpu.dots import FLOATS, WORDS, splat, to_bfloats
 from mpengine.kernels.cpu.formats import LANES
-from mpengine.kernels.cpu.intrinsics import I8, I32, I64, call, instruction
+from mpengine.kernels.cpu.intrinsics import I8, I16, I32, I64, call, instruction
 
 type Vector = Any
 
@@ -100,11 +100,22 @@ def store_bfloats(b: ir.IRBuilder, base: ir.Value, index: ir.Value, v: ir.Value)
     b.store(rounded, _address(b, base, index, rounded.type), align=1)
 
 
+def _store_integers(
+    b: ir.IRBuilder, base: ir.Value, index: ir.Value, whole: ir.Value, kind: ir.Type
+) -> None:
+    """For whole numbers that fit a signed integer of this kind."""
+    codes = b.trunc(b.fptosi(whole, WORDS), ir.VectorType(kind, LANES))
+    b.store(codes, _address(b, base, index, codes.type), align=1)
+
+
 @instruction(types.void(_BYTES, _INT, _V))
 def store_bytes(b: ir.IRBuilder, base: ir.Value, index: ir.Value, whole: ir.Value) -> None:
-    """For whole numbers that fit a signed byte."""
-    codes = b.trunc(b.fptosi(whole, WORDS), ir.VectorType(I8, LANES))
-    b.store(codes, _address(b, base, index, codes.type), align=1)
+    _store_integers(b, base, index, whole, I8)
+
+
+@instruction(types.void(_HALVES, _INT, _V))
+def store_shorts(b: ir.IRBuilder, base: ir.Value, index: ir.Value, whole: ir.Value) -> None:
+    _store_integers(b, base, index, whole, I16)
 
 
 @instruction(_V(_V, _INT, _V))
@@ -168,6 +179,19 @@ def two_to(b: ir.IRBuilder, whole: ir.Value) -> ir.Value:
 def neighbours(b: ir.IRBuilder, v: ir.Value) -> ir.Value:
     """Each pair of lanes, swapped."""
     return _swap(b, v, 1)
+
+
+@instruction(_V(_V))
+def pair_totals(b: ir.IRBuilder, v: ir.Value) -> ir.Value:
+    """In lane 0, the total of lanes 0 and 1 of every four. In lane 2, that of the others."""
+    for distance in (8, 4, 1):
+        v = b.fadd(v, _swap(b, v, distance))
+    return v
+
+
+@instruction(types.float32(_V, _INT))
+def lane(b: ir.IRBuilder, v: ir.Value, index: ir.Value) -> ir.Value:
+    return b.extract_element(v, index)
 
 
 @instruction(_V(_V))

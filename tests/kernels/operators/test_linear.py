@@ -112,6 +112,21 @@ def test_products_hold_when_every_integer_is_at_an_extreme(precision):
 
 
 @numba_only
+@pytest.mark.parametrize("precision", ["fp16", "int8"])
+@pytest.mark.parametrize("used", [1, 2, 4, 16, 32, 128])
+def test_sums_do_not_overflow_where_a_row_lies_along_its_weights(precision, used):
+    """Once rotated, each row has only its first few inputs, all of one size."""
+    hadamard = functools.reduce(torch.kron, [torch.tensor([[1.0, 1], [1, -1]])] * 6) / 8
+    signs = torch.cat([torch.ones(1, 128), -torch.ones(1, 128), torch.randn(20, 128).sign()])
+    signs[:, used:] = 0
+    x = (signs.unflatten(1, (-1, 64)) @ hadamard).flatten(1) / used**0.5
+    ops = tuned(precision)
+    given, matrix = rows_of(ops, x), ops.pack(Affine(x))
+    products = compute(ops, lambda: ops.linear(given, matrix))
+    torch.testing.assert_close(products, x @ x.T, atol=0.04, rtol=0)
+
+
+@numba_only
 @pytest.mark.parametrize(("precision", "bound"), [("int8", 0.011), ("int4", 0.065)])
 def test_integer_products_withstand_outliers_and_uneven_columns(precision, bound):
     x, weight, gain = torch.randn(20, 1000), torch.randn(130, 1000), torch.ones(1000)
