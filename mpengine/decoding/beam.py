@@ -107,7 +107,7 @@ class BeamSearch(Job):
             tree.advance_to(beams)
             tree.keep_only(drafter.advance_to(beams))
             unanswered = [node for _, node in beams if not node.answer]
-            policy = speculator.policy_for(self, self.width)
+            policy = speculator.policy_for(self.width)
             if unanswered and policy and drafter.is_ready():
                 yield from drafter.speculate(policy)
             elif self.width > _MOST_BEAMS_LISTED_IN_FULL:

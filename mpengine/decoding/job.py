@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Generator
+from collections.abc import Callable, Generator
 from typing import TYPE_CHECKING, NamedTuple
 
 from mpengine.decoding.blocks import BlockPool
@@ -29,7 +29,14 @@ class Ask(NamedTuple):
 type Rounds[Returned] = Generator[list[Ask], list[Outcome], Returned]
 
 
+def drafts_first[Asker](askers: list[Asker], is_drafting: Callable[[Asker], bool]) -> list[Asker]:
+    """Those that go next. One ask for the real model would make a whole step real, so it waits."""
+    return list(filter(is_drafting, askers)) or askers
+
+
 class Job(ABC):
+    drafts_chains = False  # each of its sequences can speculate beside other jobs' sequences
+
     def __init__(self, request: Request, window: Window, most_tokens: float, width: int) -> None:
         self.request = request
         self.window = window

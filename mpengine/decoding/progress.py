@@ -78,6 +78,9 @@ class Run:
     def is_paused(self) -> bool:
         return not self.asks and self.request.is_paused
 
+    def is_drafting(self) -> bool:
+        return bool(self.asks) and self.asks[0].is_draft
+
     def resume(self) -> None:
         """Give the job its outcomes, and take its next asks."""
         try:

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 from mpengine.decoding.blocks import BlockPool
 from mpengine.decoding.continuation import Continuation, Task
-from mpengine.decoding.job import Ask, Job, Rounds
+from mpengine.decoding.job import Ask, Job, Rounds, drafts_first
 from mpengine.decoding.lines import skip_forced_tokens, write_lines
 from mpengine.decoding.request import Request
 from mpengine.decoding.sequence import Sequence
@@ -20,6 +20,9 @@ class _Sample:
     rounds: Rounds[None]
     asks: list[Ask]
 
+    def is_drafting(self) -> bool:
+        return bool(self.asks) and self.asks[0].is_draft
+
 
 class Sampling(Job):
     """Samples fork one prefill of the prompt. Those beyond the batch start as others end."""
@@ -27,6 +30,7 @@ class Sampling(Job):
     def __init__(self, request: Request, task: Task, batch_size: int) -> None:
         self._task = task
         self._line_candidates = _line_candidates(task.params)
+        self.drafts_chains = self._line_candidates == 1
         samples_in_batch = max(1, batch_size // self._line_candidates)
         self._most_together = min(task.params.num_samples, samples_in_batch)
         self._together = self._most_together  # fewer, while the cache cannot hold them all
@@ -59,7 +63,7 @@ class Sampling(Job):
             if self.request.is_paused:
                 yield []
 
-            samples = unfinished[: self._together]
+            samples = drafts_first(unfinished[: self._together], _Sample.is_drafting)
             outcomes = yield [ask for sample in samples for ask in sample.asks]
             stop = 0
             for sample in samples:
@@ -88,13 +92,13 @@ class Sampling(Job):
         self, sequence: Sequence, text: Continuation, speculator: Speculator
     ) -> Rounds[None]:
         """One sample: a token a round, or several where draft tokens are accepted."""
-        drafter = ChainDrafter(sequence, text)
+        drafter = ChainDrafter(self, sequence, text)
         while True:
             if text.constraint:
                 yield from skip_forced_tokens(self, sequence, text)
                 if text.finish_reason:
                     break
-            policy = speculator.policy_for(self, width=1)
+            policy = speculator.policy_for(width=1)
             if policy and drafter.is_ready():
                 answers = yield from drafter.speculate(policy)
             else:

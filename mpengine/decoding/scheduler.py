@@ -6,7 +6,7 @@ from collections.abc import Callable
 
 from mpengine.decoding.admission import Admission
 from mpengine.decoding.blocks import BlockPool, blocks_for
-from mpengine.decoding.job import Job
+from mpengine.decoding.job import Job, drafts_first
 from mpengine.decoding.packing import PackedStep
 from mpengine.decoding.progress import OpenAsk, Run
 from mpengine.decoding.speculation.speculator import Speculator
@@ -64,11 +64,11 @@ class Scheduler:
         if admission.waiting:
             admission.admit()
             runs = admission.running.copy()
-        self._speculator.sole_job = runs[0].job if runs and len(self) == 1 else None
+        self._speculator.jobs = [run.job for run in runs] if len(runs) == len(self) else []
         if not runs:
             return False
 
-        packed = PackedStep(runs, self._step_tokens)
+        packed = PackedStep(drafts_first(runs, Run.is_drafting), self._step_tokens)
         if packed.plan.segments:
             packed.record(self._execute(packed.plan))
         if packed.prefills:  # a waiting job may be able to share what they published

@@ -46,12 +46,15 @@ class Sequence:
         self._writable_until = 0
         return twin
 
-    def branch(self, token: int) -> Self:
-        """A fork with one more token, which can run in the same step as this one, its trunk.
+    def branch(self, token: int, position: int | None = None) -> Self:
+        """A fork that ends in this token, and can run in the same step as this one, its trunk.
 
+        The token follows the trunk's last, or stands instead of its tentative one at `position`.
         The trunk has yet to get its blocks for that step, so sharing waits for `follow_trunk`.
         """
         twin = self._copy_with(BlockTable(self._pool))
+        if position is not None:
+            twin.truncate(position)
         twin.append(token)
         twin.trunk = self
         return twin
@@ -67,12 +70,22 @@ class Sequence:
         trunk = self.trunk
         assert trunk
         self.trunk = None
-        if trunk.computed == trunk.tokens.length:
+        shared = self.tokens.length - 1
+        if trunk.computed >= shared:
             self.table = trunk.table.fork()
-            self.computed = trunk.computed
+            self.table.truncate(blocks_for(shared))
+            self.computed = shared
             self._published = trunk._published
             self._waits_for_trunk = True
             trunk._writable_until = 0
+
+    def swap(self, branch: Self) -> None:
+        """Trade tokens and blocks with one of its branches, once that has run."""
+        for name in ("tokens", "table", "computed", "_tentative", "_published"):
+            own = getattr(self, name)
+            setattr(self, name, getattr(branch, name))
+            setattr(branch, name, own)
+        self._writable_until = branch._writable_until = 0
 
     # The tokens.
 

@@ -150,6 +150,7 @@ class SamplerSettings(NamedTuple):
     min_p: float = 0.0
     noise_key: int = 0
     wants_totals: bool = False
+    wants_runner_up: bool = False  # of the draw. Only a back end with a draft model is asked
 
 
 # SamplerSettings in memory: a word of 8 bytes for each field.

@@ -3,7 +3,7 @@
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 
 SPLITMIX_CONSTANTS = (0x9E3779B97F4A7C15, 0xBF58476D1CE4E5B9, 0x94D049BB133111EB)
 _STRIDE, _FIRST_MIX, _SECOND_MIX = map(np.uint64, SPLITMIX_CONSTANTS)
@@ -22,6 +22,12 @@ def uniform(bits: Any) -> Any:
     return ((bits >> np.uint64(12)) + 0.5) * 2.0**-52
 
 
+def gumbel(noise_key: int, ids: ArrayLike) -> NDArray[np.float64]:
+    """The noise of each of these tokens."""
+    chances = uniform(splitmix(np.uint64(noise_key), np.asarray(ids, np.uint64)))
+    return -np.log(-np.log1p(-chances))
+
+
 def draw(
     scores: NDArray[np.float64], ids: NDArray[Any], top_p: float, min_p: float, noise_key: int
 ) -> int:
@@ -36,6 +42,4 @@ def draw(
         last_in_nucleus = running_total.searchsorted(top_p * running_total[-1])
         is_kept &= scores >= scores[last_in_nucleus]
     kept = np.count_nonzero(is_kept)
-    chances = uniform(splitmix(np.uint64(noise_key), ids[:kept].astype(np.uint64)))
-    gumbel_noise = -np.log(-np.log1p(-chances))
-    return int((scores[:kept] + gumbel_noise).argmax())
+    return int((scores[:kept] + gumbel(noise_key, ids[:kept])).argmax())

@@ -50,6 +50,7 @@ class Query(NamedTuple):
     alternatives: int = 0  # with that, also name this many likeliest tokens, before the edits
     target: int | None = None  # for scoring a text: answer with just this token
     goes_on: bool = False  # a hint: the one token chosen will be run next
+    runner_up: bool = False  # also give the token that would be drawn but for the winner
 
     @property
     def has_edits(self) -> bool:

@@ -80,6 +80,7 @@ def settings_for(
         min_p=query.min_p,
         noise_key=query.noise_key,
         wants_totals=query.logprobs,
+        wants_runner_up=query.runner_up,
     )
 
 

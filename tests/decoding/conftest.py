@@ -22,4 +22,6 @@ def random_proposals(monkeypatch):
         return Proposal(rng.randint(0, min(most_depth, MOST_DRAFT_TOKENS)), rng.random() < 0.5)
 
     monkeypatch.setattr(Policy, "choose", choose)
+    monkeypatch.setattr(Policy, "drafts_on", lambda _, proposal, rows, __: rows < proposal.depth)
+    monkeypatch.setattr(Policy, "adds_leaf", lambda *_: rng.random() < 0.5)
     monkeypatch.setattr("mpengine.decoding.speculation.costs.StepCosts.observe", lambda *_: None)

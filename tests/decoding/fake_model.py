@@ -102,7 +102,8 @@ class FakeModel:
         if query.allowed is not None:
             scores[~unpack_mask(query.allowed, size)] = -np.inf
         if query.temperature:
-            ids = [(scores + query.temperature * noise(query.noise_key, size)).argmax()]
+            noisy = scores + query.temperature * noise(query.noise_key, size)
+            ids = np.argsort(-noisy)[:2] if query.runner_up else [noisy.argmax()]
         else:
             ids = np.argsort(-scores, kind="stable")[: query.top_k]
         ids = [int(id) for id in ids if scores[id] > -np.inf]

@@ -1,12 +1,14 @@
 import itertools
 import random
 
+import numpy as np
 import pytest
 
 from mpengine import Engine, Form, SamplingParams
 from mpengine.decoding.speculation.costs import StepCosts
+from mpengine.decoding.speculation.guesses import Guess, guessing, read_guess
 from mpengine.decoding.speculation.lookup import TokenLookup
-from mpengine.decoding.speculation.policy import Policy
+from mpengine.decoding.speculation.policy import Policy, Proposal
 from mpengine.kernels.interface import BLOCK_TOKENS
 from mpengine.model.plan import Plan, Query, Segment
 from tests.decoding.test_window import spy_on_plans
@@ -116,14 +118,91 @@ def test_a_lookup_continues_the_longest_match(tokens, length, following):
     assert (match.length, lookup.following(match, 5)) == (length, following)
 
 
-def test_only_a_job_that_is_alone_speculates(bench, random_proposals):
+@pytest.mark.parametrize(
+    ("other", "drafts"),
+    [
+        ({}, True),
+        ({"num_samples": 3}, True),
+        ({"num_samples": 4}, False),
+        ({"num_beams": 2}, False),
+    ],
+)
+def test_only_a_few_samples_speculate_together(bench, random_proposals, other, drafts):
     engine = bench(speculation=True)
     engine.submit([2], max_new_tokens=-1)
-    other = engine.submit([3], max_new_tokens=40)
-    engine.finish(other)
-    assert [len(plan.queries()) for plan in engine.model.plans] == [2] * 40
+    engine.finish(engine.submit([3], max_new_tokens=40, **other))
+    assert any(plan.is_draft for plan in engine.model.plans) == drafts
+    engine.model.plans.clear()
     engine.step(20)
     assert any(plan.is_draft for plan in engine.model.plans)
+
+
+@pytest.mark.parametrize("seed", range(12))
+def test_chains_and_leaves_change_no_text_in_a_tight_cache(bench, random_proposals, seed):
+    rng = random.Random(seed)
+    limits = {"blocks": rng.choice([4, 7, 100]), "step_tokens": rng.choice([3, 16, 256])}
+    jobs = [
+        ([2 + job] * rng.randint(1, 70), rng.choice([0, 0.3]), rng.choice([1, 1, 2]))
+        for job in range(rng.randint(1, 3))
+    ]
+
+    def run(engine):
+        requests = [
+            engine.submit(ids, temperature=temperature, num_samples=samples, max_new_tokens=150)
+            for ids, temperature, samples in jobs
+        ]
+        texts = [[each.token_ids for each in results] for results in engine.finish(*requests)]
+        assert engine.scheduler.pool.used == 0
+        return texts
+
+    jobs = [(ids, heat, samples if heat else 1) for ids, heat, samples in jobs]
+    assert run(bench(speculation=True, **limits)) == run(bench())
+
+
+def test_a_leaf_saves_a_step_where_the_chain_is_wrong(bench, monkeypatch):
+    monkeypatch.setattr(Policy, "choose", lambda *_, most_depth: Proposal(min(most_depth, 1), True))
+    monkeypatch.setattr(Policy, "drafts_on", lambda _, proposal, rows, __: rows < proposal.depth)
+
+    def real_steps(adds_leaf):
+        monkeypatch.setattr(Policy, "adds_leaf", lambda *_: adds_leaf)
+        engine = bench(speculation=True, window=512)
+        engine.generate([2], max_new_tokens=400, temperature=0.01)
+        return sum(not plan.is_draft for plan in engine.model.plans)
+
+    assert real_steps(adds_leaf=True) <= 205 < real_steps(adds_leaf=False)
+
+
+def test_a_chain_stops_at_a_doubtful_guess_and_takes_its_runner_up_along():
+    policy = Policy(1, has_draft_model=True)
+    for depth in [*range(8)] * 3:
+        policy.costs.observe(plan_of(1, is_draft=True), 0.5)
+        policy.costs.observe(plan_of(1 + depth), 1 + 0.02 * depth)
+    proposal = policy.choose([0], 7)
+    sure, doubtful = (policy.guess_rates.chances(Guess(1, 2, margin)) for margin in (5, 0.01))
+    assert policy.drafts_on(proposal, 1, sure[0])
+    assert not policy.adds_leaf(1, sure[1])
+    assert not policy.drafts_on(proposal, 1, doubtful[0])
+    assert policy.adds_leaf(1, doubtful[1])
+
+
+@pytest.mark.parametrize("ranks", [1, 2])
+@pytest.mark.parametrize("options", [{}, {"top_k": 5}, {"top_p": 0.9}])
+def test_a_runner_up_is_what_would_be_drawn_without_the_winner(tmp_path, ranks, options):
+    save_model(tmp_path)
+    queries = [Query(temperature=0.7, noise_key=key, **options) for key in range(20)]
+    with Engine(tmp_path, model_parallel=ranks, precision="fp32") as engine:
+        execute = engine._cluster.replicas[0].scheduler._execute
+
+        def answer(query):
+            return execute(Plan([Segment([5], 0, [0], [query], False)]))[0].answers[0]
+
+        for query in queries:
+            guess = read_guess(query, answer(guessing(query)))
+            assert answer(query).ids == [guess.token]
+            assert guess.runner_up not in (None, guess.token)
+            if not options:  # a ban would move the edge of the top k or of the nucleus
+                without = query._replace(banned=np.array([guess.token]))
+                assert answer(without).ids == [guess.runner_up]
 
 
 @pytest.mark.parametrize("width", [1, 4])

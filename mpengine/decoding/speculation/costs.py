@@ -21,13 +21,13 @@ _RETIMING_STEPS = 256  # that verdict is dropped this often, in case it was only
 
 
 class StepCosts:
-    """For jobs of one width. A step of depth d has width * (1 + d) rows. A plain one is 0."""
+    """For steps of one width. A step of depth d has width * (1 + d) rows. A plain one is 0."""
 
     def __init__(self, width: int) -> None:
         self._width = width
         self._seconds: dict[int, float] = {}  # by depth
         self._first_timings: defaultdict[int, list[float]] = defaultdict(list)
-        self._steps = 0
+        self.real_steps = 0
         self.is_compute_bound = False
 
     def seconds_to_verify(self, depth: int) -> float | None:
@@ -46,9 +46,10 @@ class StepCosts:
             rows += len(segment.tokens)
         if not rows:
             return
-        self._steps += 1
-        if self.is_compute_bound and self._steps % _RETIMING_STEPS == 0:
-            del self._seconds[1]
+        if not plan.is_draft:
+            self.real_steps += 1
+            if self.is_compute_bound and self.real_steps % _RETIMING_STEPS == 0:
+                del self._seconds[1]
 
         depth = _DRAFT_MODEL if plan.is_draft else max(0, round(rows / self._width) - 1)
         if depth in self._seconds:

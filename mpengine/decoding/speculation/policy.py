@@ -3,14 +3,16 @@
 from typing import NamedTuple
 
 from mpengine.decoding.speculation.costs import StepCosts
+from mpengine.decoding.speculation.guesses import GuessRates
 from mpengine.decoding.speculation.lookup import LONGEST_MATCH
 
-MOST_DRAFT_TOKENS = 5  # all must be accepted for the last to count, so more would add little
+MOST_DRAFT_TOKENS = 7  # all must be accepted for the last to count, so more would add little
 
 # A choice that looks worse is never made, so its estimate could stay wrong for ever. Hence probes.
 _DEEPER_PROBE_ROUNDS = 32  # this often, the draft model goes one token deeper than seems best
 _PLAIN_PROBE_ROUNDS = 64  # this often, a plain step is timed
 _LEAST_COST_OF_DEPTH = 1.02  # each draft token is taken to slow a step by this, whatever was timed
+_GAIN_OF_ADAPTING = 1.1  # a chain that goes by its margins is about this much faster than planned
 
 # Acceptance rates start from these, and are moving averages with the weights below.
 _FIRST_MODEL_RATE = 0.85  # a 4-bit copy picks the real model's token about this often
@@ -41,12 +43,13 @@ class _Option(NamedTuple):
 
 
 class Policy:
-    """For jobs of one width."""
+    """For steps of one width: that many beams, or that many samples with a chain each."""
 
     def __init__(self, width: int, has_draft_model: bool) -> None:
+        self.width = width
         self.costs = StepCosts(width)
+        self.guess_rates = GuessRates()
         self._has_draft_model = has_draft_model
-        self._rounds = 0
         self._model_rate = _FIRST_MODEL_RATE
         self._lookup_rates = list(_FIRST_LOOKUP_RATES)
         self._lookup_yield = 1.0  # the share of what those rates promise that beams have gained
@@ -54,14 +57,41 @@ class Policy:
 
     def choose(self, match_lengths: list[int], most_depth: int) -> Proposal:
         """`match_lengths`: for each sequence, how many of its last tokens have occurred before."""
-        self._rounds += 1
         plain_seconds = self.costs.seconds_to_verify(0)
-        if plain_seconds is None or self._rounds % _PLAIN_PROBE_ROUNDS == 0:
+        if plain_seconds is None or self._is_due(_PLAIN_PROBE_ROUNDS):
             self._chosen = _Option(0.0, NO_PROPOSAL, 0.0)
         else:
             most_depth = min(most_depth, MOST_DRAFT_TOKENS)
             self._chosen = self._best_option(match_lengths, most_depth, plain_seconds)
         return self._chosen.proposal
+
+    def _is_due(self, period: int, delay: int = 0) -> bool:
+        """Counted in steps, so that all the samples of one step agree."""
+        return self.costs.real_steps % period == delay
+
+    def drafts_on(self, proposal: Proposal, rows: int, all_accepted: float) -> bool:
+        """For a chain that adds `rows` to the step so far, and is right with this chance."""
+        if self._follows_plan() or not rows:
+            return rows < proposal.depth
+        return self._pays(rows, all_accepted * self._model_rate, self.costs.seconds_to_draft())
+
+    def adds_leaf(self, rows: int, gain: float) -> bool:
+        """`gain` is the chance that it is accepted."""
+        return not self._follows_plan() and self._pays(rows, gain, 0.0)
+
+    def _follows_plan(self) -> bool:
+        """Several chains share each draft step, so one gains nothing by stopping early."""
+        return self.width > 1 or self._is_due(_DEEPER_PROBE_ROUNDS, delay=1)
+
+    def _pays(self, rows: int, gain: float, seconds_to_draft: float) -> bool:
+        """Whether one more row gains more tokens than its time would on average."""
+        if rows >= MOST_DRAFT_TOKENS:
+            return False
+        before = self.costs.seconds_to_verify(rows) or 0.0
+        after = self.costs.seconds_to_verify(rows + 1) or 0.0
+        seconds_of_row = max(after, before * _LEAST_COST_OF_DEPTH) - before if before else 0.0
+        usual_rate = _GAIN_OF_ADAPTING * self._chosen.tokens_per_second
+        return gain > usual_rate * (seconds_to_draft + seconds_of_row)
 
     def _best_option(
         self, match_lengths: list[int], most_depth: int, plain_seconds: float
@@ -71,7 +101,7 @@ class Policy:
         if not self._has_draft_model:
             return max(by_lookup)
         by_model = self._options([self._model_rate] * most_depth, plain_seconds, from_model=True)
-        if self._rounds % _DEEPER_PROBE_ROUNDS == 0:
+        if self._is_due(_DEEPER_PROBE_ROUNDS, delay=1):
             deeper = max(by_model).proposal.depth + 1
             return by_model[min(deeper, len(by_model) - 1)]
         return max(by_lookup + by_model)

@@ -1,8 +1,10 @@
-"""Whether a job may speculate now, and what has been learnt for each width of job."""
+"""Whether a job may speculate now, and what has been learnt for each shape of step."""
 
 from mpengine.decoding.job import Job
 from mpengine.decoding.speculation.policy import Policy
 from mpengine.model.plan import Features, Plan
+
+MOST_CHAINS = 4  # with more sequences, a step is bound by arithmetic and has no rows to spare
 
 
 class Speculator:
@@ -10,32 +12,38 @@ class Speculator:
 
     def __init__(self, features: Features) -> None:
         self._features = features
-        self._policies: dict[int, Policy] = {}
-        self._timed_job: Job | None = None  # the latest to have asked for a policy while alone
-        # The only job that is running or waiting, if there is just one. Beside others, a step's
-        # spare rows are better spent on them, and its time says nothing about any one of them.
-        self.sole_job: Job | None = None
+        self._policies: dict[tuple[int, int], Policy] = {}  # by the widths of a step and a drafter
+        self.jobs: list[Job] = []  # that are running, unless another waits or is paused
+        self._timed: Policy | None = None  # the latest to be asked for, while its jobs last
+        self._timed_jobs: list[Job] = []
 
-    def policy_for(self, job: Job, width: int) -> Policy | None:
-        """None if speculation is off for this round. `width` is the sequences that would draft.
+    def policy_for(self, width: int) -> Policy | None:
+        """None if speculation is off for this round. `width` is the sequences of one drafter.
 
-        Asking also starts the timing of this job's steps, which the policy goes by.
+        Asking also starts the timing of the steps, which the policy goes by.
         """
-        has_other_samples = job.width != width
-        if job is not self.sole_job or has_other_samples or not self._features.speculation:
+        if not self._features.speculation or not 0 < len(self.jobs) <= MOST_CHAINS:
             return None
-        if width not in self._policies:
-            self._policies[width] = Policy(width, self._features.draft_model)
-        policy = self._policies[width]
-        self._timed_job = job
+        step_width = self._step_width()
+        are_chains = all(each.drafts_chains for each in self.jobs)
+        if step_width != width and not (are_chains and step_width <= MOST_CHAINS):
+            return None
+        if (step_width, width) not in self._policies:
+            self._policies[step_width, width] = Policy(step_width, self._features.draft_model)
+        self._timed = policy = self._policies[step_width, width]
+        self._timed_jobs = self.jobs
         return None if policy.costs.is_compute_bound else policy
 
+    def _step_width(self) -> int:
+        return sum(job.width for job in self.jobs)
+
     def report_step(self, plan: Plan, seconds: float) -> None:
-        """`seconds` includes the job's own work, which counts on a small model."""
-        job = self._timed_job
-        if job is None:
+        """`seconds` includes the jobs' own work, which counts on a small model."""
+        if self._timed is None:
             return
-        if job is self.sole_job and not job.request.done:
-            self._policies[job.width].costs.observe(plan, seconds)
+        are_same = self.jobs == self._timed_jobs and self._step_width() == self._timed.width
+        if are_same and not any(job.request.done for job in self.jobs):
+            self._timed.costs.observe(plan, seconds)
         else:
-            self._timed_job = None
+            self._timed = None
+            self._timed_jobs = []

@@ -53,8 +53,7 @@ def _join_row(lists: Floats, ranks: int, settings: Any, scratch: Floats, out: Fl
     if settings.inverse_temperature and count:
         for i in range(count):
             ids[i] = int32(lists[places[i] + _ID])
-        places[0] = places[draw(scores, ids, count, 0, settings)]
-        count = 1
+        count = draw(scores, ids, count, 0, settings, places)
 
     out[LIST_COUNT] = count
     for i in range(count):

@@ -77,14 +77,16 @@ def _score(
 
 
 @helper
-def draw(weights: Floats, indices: Indices, count: int, first_id: int, settings: Any) -> int:
+def _race(
+    weights: Floats, ids: Indices, count: int, total: float32, first_id: int, settings: Any,
+    left_out: int,
+) -> int:  # fmt: skip
     """`noise.draw` as a race: each token arrives after an exponential wait divided by its weight.
 
     A winner with too much weight above it is outside the nucleus. It rules out itself and all
     lighter tokens, and the rest race again with the same waits. Mostly one round is enough.
-    `weights` comes in holding the kept tokens' scores, and is overwritten.
+    Returns -1 if no token is left.
     """
-    total = exponentiate(weights, count, float32(settings.inverse_temperature), weights)
     key = np.uint64(settings.noise_key)
     least_weight = float32(settings.min_p)  # the best token's weight is 1
     ruled_out = float32(0)
@@ -92,8 +94,8 @@ def draw(weights: Floats, indices: Indices, count: int, first_id: int, settings:
         winner = -1
         earliest = np.inf
         for i in range(count):
-            if weights[i] > ruled_out and weights[i] >= least_weight:
-                chance = _uniform(_splitmix(key, np.uint64(first_id + indices[i])))
+            if weights[i] > ruled_out and weights[i] >= least_weight and i != left_out:
+                chance = _uniform(_splitmix(key, np.uint64(first_id + ids[i])))
                 # The wait is at least `chance`, which spares most tokens the logarithm.
                 if chance < earliest * weights[i]:
                     arrival = -math.log1p(-chance) / weights[i]
@@ -101,13 +103,33 @@ def draw(weights: Floats, indices: Indices, count: int, first_id: int, settings:
                         winner = i
                         earliest = arrival
         if settings.top_p >= 1 or winner < 0:
-            return max(winner, 0)
+            return winner
         ruled_out = weights[winner]
         heavier = float32(0)
         for i in range(count):
             heavier += weights[i] if weights[i] > ruled_out else float32(0)
         if heavier < settings.top_p * total:
             return winner
+
+
+@helper
+def draw(
+    scores: Floats, ids: Indices, count: int, first_id: int, settings: Any, labels: Indices
+) -> int:
+    """Move the winner's label to the front, and the runner-up's behind it if that is wanted.
+
+    Returns how many were drawn. The scores are overwritten.
+    """
+    total = exponentiate(scores, count, float32(settings.inverse_temperature), scores)
+    winner = max(_race(scores, ids, count, total, first_id, settings, -1), 0)
+    runner_up = -1
+    if settings.wants_runner_up:
+        runner_up = _race(scores, ids, count, total, first_id, settings, winner)
+    if runner_up < 0:
+        labels[0] = labels[winner]
+        return 1
+    labels[0], labels[1] = labels[winner], labels[runner_up]
+    return 2
 
 
 @Kernel
@@ -146,8 +168,7 @@ def shortlist(
         if 0 < top_k < count:
             count = keep_best(values, indices, count, top_k)
         if settings.inverse_temperature and count:
-            indices[0] = indices[draw(values, indices, count, first_id, settings)]
-            count = 1
+            count = draw(values, indices, count, first_id, settings, indices)
 
         out = at(lists, row * padded(LIST_WIDTH))
         out[LIST_COUNT] = count if abs(logits[0]) < np.inf else -1
