@@ -3,9 +3,7 @@
 import os
 import subprocess
 import sys
-import sysconfig
 import venv
-from importlib.metadata import version
 from pathlib import Path
 
 import numpy as np
@@ -19,6 +17,7 @@ import openvino_genai as genai
 
 PACKAGE = "openvino-genai"
 _EXPORTER_ENVIRONMENT = CACHE / "optimum"
+_EXPORTER_TORCH = "torch==2.11.*"  # the exporter needs torch.jit.trace, which the latest lacks
 
 
 def _model_path(folder: Path, variant: str) -> Path:
@@ -40,18 +39,12 @@ def prepare(folder: Path, variant: str) -> None:
 
 
 def _exporter() -> Path:
-    """`optimum-cli`, which wants an older transformers, in an environment that overlays ours."""
+    """`optimum-cli`, in an environment of its own, since it wants an older transformers."""
     exporter = _EXPORTER_ENVIRONMENT / "bin" / "optimum-cli"
-    if exporter.exists():
-        return exporter
-    venv.create(_EXPORTER_ENVIRONMENT, symlinks=True)
-    packages = Path(sysconfig.get_path("purelib", vars={"base": _EXPORTER_ENVIRONMENT}))
-    (packages / "parent.pth").write_text(sysconfig.get_path("purelib"))
-    pip = [exporter.with_name("python"), "-m", "pip", "--quiet"]
-    our_torch = f"torch=={version('torch').partition('+')[0]}"  # so that pip fetches no other
-    subprocess.run([*pip, "install", "optimum-intel", "nncf", our_torch], check=True)
-    # torchvision is not needed for text, and fails to import beside a CPU-only torch.
-    subprocess.run([*pip, "uninstall", "--yes", "torchvision"], check=True)
+    if not exporter.exists():
+        venv.create(_EXPORTER_ENVIRONMENT, symlinks=True, with_pip=True)
+        pip = [exporter.with_name("python"), "-m", "pip", "--quiet", "install", "--no-compile"]
+        subprocess.run([*pip, "optimum-intel", "nncf", _EXPORTER_TORCH], check=True)
     return exporter
 
 
