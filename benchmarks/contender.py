@@ -1,7 +1,6 @@
 """An engine in a process of its own, so that its threads and memory are its own too."""
 
 import multiprocessing
-import statistics
 import sys
 import time
 from collections.abc import Callable, Iterable
@@ -12,10 +11,13 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any
 
+import numpy as np
+
 from benchmarks.machine import own_peak_bytes
 from benchmarks.workloads import Workload, passages
 
 _SETTLE_SECONDS = 0.15  # for the last engine's threads to stop spinning
+_SHORT_WARM_UP = Workload(prompts=1, prompt_tokens=8, new_tokens=48)
 _runner: Any = None  # set in each contender's own process
 
 
@@ -92,17 +94,34 @@ def rate(runner: Any, ids: list[int], workload: Workload, seed: int) -> float | 
     return workload.counted_tokens / seconds
 
 
+def rates_of_parts(
+    runner: Any, ids: list[int], workload: Workload, seed: int
+) -> list[float] | None:
+    """Prompt tokens a second up to the first new token, and new tokens a second after it."""
+    if not hasattr(runner, "first_token_at"):
+        return None
+    rate(runner, ids, _SHORT_WARM_UP, seed + 1)
+    start = time.perf_counter()
+    rate(runner, ids, workload, seed)
+    end = time.perf_counter()
+    return [
+        workload.prompt_tokens / (runner.first_token_at - start),
+        (workload.new_tokens - 1) / (end - runner.first_token_at),
+    ]
+
+
 def take_turns(
     contenders: dict[str, Contender], ids: list[int], workload: Workload, seeds: Iterable[int]
-) -> dict[str, float]:
-    """Each one's median rate, over the seeds that follow the workload's warm-ups."""
+) -> dict[str, Any]:
+    """Each one's median rate, or pair of them, over the seeds that follow the warm-ups."""
+    measure = rates_of_parts if workload.in_two_parts else rate
     rates: dict[str, list[float]] = {name: [] for name in contenders}
     for seed in seeds:
         for name, contender in contenders.items():
             time.sleep(_SETTLE_SECONDS)
-            rates[name].append(contender.call(rate, ids, workload, seed).result())
+            rates[name].append(contender.call(measure, ids, workload, seed).result())
     timed = {name: each[workload.warm_ups :] for name, each in rates.items() if None not in each}
-    return {name: statistics.median(each) for name, each in timed.items()}
+    return {name: np.median(each, axis=0).tolist() for name, each in timed.items()}
 
 
 def peak_megabytes(_runner: Any) -> float:

@@ -12,6 +12,8 @@ from importlib.metadata import version
 from pathlib import Path
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from benchmarks import report
 from benchmarks.arguments import add_work_arguments, chosen_workloads
 from benchmarks.contender import Contender, in_a_process, peak_megabytes, prepare, take_turns
@@ -69,8 +71,9 @@ def measure(
         for label, workload in work.workloads.items():
             rates = take_turns(contenders, work.ids, workload, work.seeds[label])
             for name, rate in rates.items():
-                results[name]["rates"][label] = rate
-            summary = ", ".join(f"{name} {rate:.1f}" for name, rate in rates.items())
+                labels = [f"{label} prompt", f"{label} new"] if workload.in_two_parts else [label]
+                results[name]["rates"].update(zip(labels, np.ravel(rate).tolist(), strict=True))
+            summary = ", ".join(f"{name} {np.round(rate, 1)}" for name, rate in rates.items())
             print(f"{label}: {summary}", file=sys.stderr)
 
         for name, contender in contenders.items():

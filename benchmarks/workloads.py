@@ -28,10 +28,13 @@ class Workload(NamedTuple):
     new_tokens: int
     beams: int = 1
     penalty_alpha: float = 0.0  # above zero for contrastive search
+    in_two_parts: bool = False  # time the prompt and the new tokens apart
 
     @property
     def warm_ups(self) -> int:
         """A prefix cache takes new memory for its first few prompts, which shows in a prefill."""
+        if self.in_two_parts:  # which warms up on a short prompt
+            return 0
         return 6 if self.new_tokens == 1 else 1
 
     @property
@@ -48,15 +51,17 @@ WORKLOADS = {
     "beam": Workload(prompts=1, prompt_tokens=32, new_tokens=64, beams=4),
     "contrastive": Workload(prompts=1, prompt_tokens=32, new_tokens=128, penalty_alpha=0.6),
 }
+LONG = Workload(prompts=1, prompt_tokens=4096, new_tokens=128, in_two_parts=True)
 
 
 def parse_workload(label: str) -> Workload:
     """One of the names above, or PROMPTSxLENGTH+NEW such as 8x100+200."""
-    if label in WORKLOADS:
-        return WORKLOADS[label]
+    named = WORKLOADS | {"long": LONG}
+    if label in named:
+        return named[label]
     sizes = re.fullmatch(r"([1-9]\d*)x([1-9]\d*)\+([1-9]\d*)", label)
     if not sizes:
-        raise ValueError(f"{label} is not one of {', '.join(WORKLOADS)}, nor a size like 8x100+200")
+        raise ValueError(f"{label} is not one of {', '.join(named)}, nor a size like 8x100+200")
     return Workload(*map(int, sizes.groups()))
 
 

@@ -1,6 +1,7 @@
 """CTranslate2. Its one variant is int8, since on a CPU it has no 16-bit floats."""
 
 import json
+import time
 from pathlib import Path
 
 import ctranslate2
@@ -32,6 +33,7 @@ class Runner:
         self._generator = ctranslate2.Generator(
             str(path), compute_type=variant, intra_threads=THREADS
         )
+        self.first_token_at = 0.0
         self._tokens = json.loads((path / "vocabulary.json").read_text())
 
     def generate(self, prompts: list[list[int]], workload: Workload, seed: int) -> list[int] | None:
@@ -41,6 +43,8 @@ class Runner:
             search = {"beam_size": workload.beams}
         else:
             search = {"sampling_topk": TOP_K, "sampling_topp": TOP_P}
+        if workload.in_two_parts:
+            search["callback"] = self._note_first_token
         ctranslate2.set_random_seed(seed)
         results = self._generator.generate_batch(
             [[self._tokens[token] for token in prompt] for prompt in prompts],
@@ -50,6 +54,10 @@ class Runner:
             **search,
         )
         return [len(result.sequences_ids[0]) for result in results]
+
+    def _note_first_token(self, token: ctranslate2.GenerationStepResult) -> None:
+        if token.step == 0:
+            self.first_token_at = time.perf_counter()
 
     def logits(self, ids: list[int]) -> np.ndarray:
         return np.array(self._generator.forward_batch([ids]))[0]

@@ -4,6 +4,7 @@ Variants: F16, and any type that `llama-quantize` makes, such as Q8_0, Q4_0 and 
 """
 
 import ctypes
+import time
 from pathlib import Path
 
 import llama_cpp as llama
@@ -54,6 +55,7 @@ class Runner:
         self._model = llama.llama_model_load_from_file(bytes(path), params)
         if not self._model:
             raise RuntimeError(f"llama.cpp could not load {path}")
+        self.first_token_at = 0.0
         self._contexts: dict[tuple[int, int], object] = {}
         self._batch = llama.llama_batch_init(_MAX_BATCH_TOKENS, 0, 1)
 
@@ -67,12 +69,14 @@ class Runner:
         llama.llama_sampler_chain_add(sampler, llama.llama_sampler_init_dist(seed))
         rows = prompts
         position = 0
-        for _ in range(workload.new_tokens):
+        for index in range(workload.new_tokens):
             self._decode(context, rows, position)
             width = len(rows[0])
             position += width
             row_ends = range(width - 1, len(rows) * width, width)
             rows = [[llama.llama_sampler_sample(sampler, context, end)] for end in row_ends]
+            if index == 0:
+                self.first_token_at = time.perf_counter()
         llama.llama_sampler_free(sampler)
         return [workload.new_tokens] * len(prompts)
 

@@ -3,6 +3,7 @@
 import os
 import subprocess
 import sys
+import time
 import venv
 from pathlib import Path
 
@@ -53,6 +54,7 @@ class Runner:
         self._path = _model_path(folder, variant)
         self._pipeline = genai.LLMPipeline(self._path, "CPU")
         self._logits_request = None
+        self.first_token_at = 0.0
 
     def generate(self, prompts: list[list[int]], workload: Workload, seed: int) -> list[int] | None:
         if workload.penalty_alpha:
@@ -66,7 +68,10 @@ class Runner:
         )
         ids = np.array(prompts)
         inputs = genai.TokenizedInputs(openvino.Tensor(ids), openvino.Tensor(np.ones_like(ids)))
-        return [len(tokens) for tokens in self._pipeline.generate(inputs, config).tokens]
+        start = time.perf_counter()
+        results = self._pipeline.generate(inputs, config)
+        self.first_token_at = start + results.perf_metrics.get_ttft().mean / 1000
+        return [len(tokens) for tokens in results.tokens]
 
     def logits(self, ids: list[int]) -> np.ndarray:
         """From the plain runtime, since a pipeline shows no logits."""

@@ -3,6 +3,7 @@
 Variants: a precision, then any of `+plain` (no speculation), `+2ranks` and `+cuda`.
 """
 
+import time
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -40,6 +41,7 @@ class Runner:
             "speculate": "plain" not in flags,
         }
         self.options |= ON_GPU if "cuda" in flags else {"device": "cpu"}
+        self.first_token_at = 0.0
         self.generated: list[list[int]] = []  # the new tokens of every prompt so far
 
     @cached_property
@@ -48,6 +50,17 @@ class Runner:
         return Engine(**self.options)
 
     def generate(self, prompts: list[list[int]], workload: Workload, seed: int) -> list[int]:
+        if workload.in_two_parts:
+            [prompt] = prompts
+            return [self._stream(prompt, params_for(workload, seed))]
         results = self.engine.generate(prompts, params_for(workload, seed))
         self.generated += [result.token_ids for result in results]
         return [len(result.token_ids) for result in results]
+
+    def _stream(self, prompt: list[int], params: SamplingParams) -> int:
+        length = 0
+        for chunk in self.engine.submit(prompt, params, stream=True):
+            if not length:
+                self.first_token_at = time.perf_counter()
+            length += len(chunk.token_ids)
+        return length
