@@ -52,6 +52,13 @@ def usual_spawn():
         yield spawn
 
 
+@pytest.fixture(scope="session", autouse=True)
+def own_weight_cache(tmp_path_factory):
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("MPENGINE_CACHE", str(tmp_path_factory.mktemp("weight-cache")))
+        yield
+
+
 @pytest.fixture(scope="session")
 def data():
     """Reference data that is not part of the repository."""

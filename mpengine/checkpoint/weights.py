@@ -165,16 +165,29 @@ class Checkpoint:
         """As the fingerprint, but of every byte."""
         return self._digest(math.inf)
 
-    def _digest(self, most_bytes: float) -> str:
-        digest = hashlib.sha256()
+    def files_stamp(self) -> str:
+        """Changes if any of the files is written or replaced, and reads none of them."""
+        tensors, _ = self._contents()
+        states = [path.stat() for path in sorted({tensor.path for tensor in tensors})]
+        times = [(each.st_ino, each.st_size, each.st_mtime_ns, each.st_ctime_ns) for each in states]
+        return hashlib.sha256(repr((self.weights, times)).encode()).hexdigest()
+
+    def _contents(self) -> tuple[list[StoredTensor], list[str]]:
+        """All the stored tensors, and the scale of each of an adapter's updates."""
         tensors = []
+        scales = []
         for name in sorted(self.weights):
             weight = self.weights[name]
             for piece in weight.pieces:
                 tensors.append(piece.tensor)
                 if update := piece.update or weight.update:
                     tensors += update.tensors
-                    digest.update(f"{name} {update.scale}".encode())
+                    scales.append(f"{name} {update.scale}")
+        return tensors, scales
+
+    def _digest(self, most_bytes: float) -> str:
+        tensors, scales = self._contents()
+        digest = hashlib.sha256("".join(scales).encode())
         page_step = max(1, math.ceil(sum(tensor.nbytes for tensor in tensors) / most_bytes))
         for tensor in tensors:
             for pages in tensor.sample_pages(page_step):

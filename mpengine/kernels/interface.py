@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any, ClassVar, Literal, NamedTuple, get_type_hints
+from typing import IO, TYPE_CHECKING, Any, ClassVar, Literal, NamedTuple, get_type_hints
 
 import numpy as np
 from numpy.typing import NDArray
@@ -208,6 +208,24 @@ class Operators(ABC):
 
     def calibrate_head(self, table: Matrix, hidden: Tensor) -> None:
         """Show the head some final hidden states, before any logits are asked of it."""
+        raise NotImplementedError
+
+    # A back end whose packing is slow can store its results.
+
+    @property
+    def packing(self) -> str:
+        """Names the formats that it packs to. Empty, if they are not worth storing."""
+        return ""
+
+    def packed_size(self) -> int:
+        """In bytes, of all that has been packed and calibrated."""
+        raise NotImplementedError
+
+    def save_packed(self, file: IO[bytes]) -> None:
+        raise NotImplementedError
+
+    def restore_packed(self, file: IO[bytes]) -> None:
+        """The same calls of `pack` and `pack_table` then give what they gave, and read nothing."""
         raise NotImplementedError
 
     @abstractmethod

@@ -48,6 +48,9 @@ class EngineOptions(Options):
     prefix_cache: bool = option(True, "reuse the keys and values of text that was seen before")
     speculate: bool = option(True, "on a CPU, draft tokens ahead if faster; the text is the same")
     draft_memory: int = option(512, "MiB that a 4-bit draft model may take", ge=0)
+    weight_cache: float = option(
+        8, "GiB of disk for packed weights, which make a CPU's next start quick; 0 for none", ge=0
+    )
     shared_memory: bool = option(True, "let CPU ranks on one host sum through shared memory")
     distributed_backend: Literal["nccl", "gloo", "tcp", "mpi"] | None = option(
         None, "for other sums (default: nccl on GPUs; mpi under mpirun with RDMA; else tcp)"

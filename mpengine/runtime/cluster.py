@@ -56,14 +56,23 @@ class Cluster:
         groups.configure(setup)
         lacking = ranks_without_model(groups, self.checkpoint, self.options)
         with event.install_listener("numba:compile", CompileNotice()):
-            with _loading_bar(self.config) as self.local_rank.on_read:
-                input_powers = {}
-                if needs_input_powers(setup):
-                    input_powers = measure_input_powers(self.config, self.checkpoint.read)
-                groups.everyone.call("load", input_powers, lacking)
+            if all(groups.everyone.call("restore", self.checkpoint.files_stamp())):
+                groups.everyone.call("load", {}, lacking)
+            else:
+                self._pack(groups, setup, lacking)
             for workers in groups.replicas:
                 hosts = len({groups.places[rank] for rank in workers.ranks})
                 self._start_replica(workers, setup, hosts)
+
+    def _pack(self, groups: Groups, setup: Setup, lacking: set[int]) -> None:
+        with _loading_bar(self.config) as self.local_rank.on_read:
+            input_powers = {}
+            if needs_input_powers(setup):
+                input_powers = measure_input_powers(self.config, self.checkpoint.read)
+            groups.everyone.call("load", input_powers, lacking)
+        for workers in groups.replicas:
+            workers.call("calibrate")
+        groups.everyone.call("store")
 
     def _decide_setup(self, hosts: list[Host]) -> Setup:
         self.options = options = choose_back_end(self.options, hosts)
@@ -78,7 +87,6 @@ class Cluster:
         )
 
     def _start_replica(self, workers: WorkerGroup, setup: Setup, hosts: int) -> None:
-        workers.call("calibrate")
         cpu_ops = fastest_on_cpu()(OperatorSettings("fp32", torch.device("cpu")))
         merger = Merger(
             cpu_ops, self.config.vocab_size, setup.forbidden,

@@ -4,6 +4,7 @@ import ctypes
 import math
 import timeit
 from collections.abc import Callable
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -15,15 +16,16 @@ from mpengine.checkpoint import open_checkpoint
 from mpengine.checkpoint.weights import Checkpoint
 from mpengine.errors import InputError
 from mpengine.model.ahead import AheadStep
-from mpengine.model.config import ModelConfig
+from mpengine.model.config import ModelConfig, Shapes
 from mpengine.model.plan import Plan
-from mpengine.model.shard import InputPowers, Shard
+from mpengine.model.shard import InputPowers, ReadWeight, Shard
 from mpengine.model.step import Reply, Step
 from mpengine.mpu.hosts import HostsCommunicator
 from mpengine.options import EngineOptions
 from mpengine.runtime.link import Link, Watchdog
 from mpengine.runtime.member import Member
 from mpengine.runtime.setup import Setup, operators_for
+from mpengine.runtime.weight_cache import WeightCache
 
 # glibc keeps the holes that a load's temporaries leave between its small, lasting tensors.
 _trim_heap = getattr(ctypes.CDLL(None), "malloc_trim", lambda _: 0)
@@ -47,6 +49,8 @@ class Rank(Member):
         self._checkpoint: Checkpoint | None = None
         self.on_read: Callable[[], None] = lambda: None  # called for each weight
         self.loaded_step: Step | None = None
+        self._weight_cache: WeightCache | None = None
+        self._is_restored = False
 
     def configure(self, world_rank: int, setup: Setup) -> bool:
         self._setup = setup
@@ -60,6 +64,13 @@ class Rank(Member):
         except InputError as error:
             return Copy(problem=str(error))
 
+    def restore(self, files_stamp: str) -> bool:
+        """Whether this rank's slice was in the cache of packed weights."""
+        assert self._ops
+        self._weight_cache = WeightCache(self._ops, self._setup, self._rank, files_stamp)
+        self._is_restored = self._weight_cache.restore()
+        return self._is_restored
+
     def load(self, input_powers: InputPowers, ranks_without_model: set[int]) -> None:
         """Read this rank's slice. No rank waits for another here, so each can fail on its own."""
         assert self._ops
@@ -70,6 +81,8 @@ class Rank(Member):
             if self._checkpoint.config != setup.config:
                 raise InputError(f"{self._checkpoint.folder} holds another model than for rank 0")
             read = self._read
+        if self._is_restored:
+            read = partial(_read_only_vectors, read, setup.config.weight_shapes())
 
         group = self._group()
         runs_ahead = self._ops.capabilities.queues_work and self._size == 1
@@ -107,6 +120,10 @@ class Rank(Member):
         if self.loaded_step.ops.capabilities.screens_head:
             self.loaded_step.calibrate_head()
 
+    def store(self) -> None:
+        if self._weight_cache and not self._is_restored:
+            self._weight_cache.save()
+
     def time_sum(self, rows: int, count: int) -> float:
         """The seconds that the group takes to sum these rows of the hidden state, once."""
         ops = self._group().ops
@@ -137,7 +154,15 @@ class Rank(Member):
 
     def unload(self) -> None:
         self.loaded_step = None
+        self._weight_cache = None
         super().unload()
+
+
+def _read_only_vectors(read: ReadWeight, shapes: Shapes, name: str, part: slice) -> Tensor:
+    """For a matrix, which is already packed, just something of its shape."""
+    if len(shapes[name]) == 1:
+        return read(name, part)
+    return torch.zeros(()).expand(shapes[name])[part]
 
 
 def check_values(weight: Tensor, name: str, precision: str) -> None:

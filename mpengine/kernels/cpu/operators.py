@@ -1,13 +1,16 @@
 """The operators of `kernels.interface`, as calls of the Numba kernels on a tape."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from functools import cache, partial
+from typing import IO, Any
 
 import numba
 import torch
 from torch import Tensor
 
 from mpengine.kernels.cpu import attention, head, linear, prepare, rowwise, sampling
+from mpengine.kernels.cpu.archive import archive_size, read_archive, write_archive
 from mpengine.kernels.cpu.elementary import ACTIVATIONS
 from mpengine.kernels.cpu.formats import (
     BF16,
@@ -29,7 +32,7 @@ from mpengine.kernels.cpu.formats import (
 from mpengine.kernels.cpu.jit import Kernel
 from mpengine.kernels.cpu.memory import ActivationPool, Arena, round_up
 from mpengine.kernels.cpu.selection import BUCKETS, SCRATCH_ROWS
-from mpengine.kernels.cpu.tape import Argument, Tape
+from mpengine.kernels.cpu.tape import Argument, Tape, load_replayer
 from mpengine.kernels.cpu.target import PREFERS_BF16, PREFERS_INT16, SUMS_PAIRS
 from mpengine.kernels.cpu.weights import (
     DTYPES,
@@ -110,23 +113,56 @@ class CpuOperators(Operators):
         self._zeros = self._arena.zeros(PANEL)
         self._tape = Tape(self._threads)
         self._is_draft = False
+        self._packed: list[PackedMatrix | Table] = []  # in the order of packing
+        self._restored: Iterator[Any] = iter(())  # those yet to be asked for
 
     def pack(
         self, affine: Affine, norm: Norm | None = None, gate: Affine | None = None
     ) -> PackedMatrix:
-        source = gated_source(gate, affine) if gate else plain_source(affine)
-        smoothing = smoothing_for(affine, norm)
-        return pack(self._arena, source, self._layer_format, self._draft_format, smoothing)
+        def make() -> PackedMatrix:
+            source = gated_source(gate, affine) if gate else plain_source(affine)
+            smoothing = smoothing_for(affine, norm)
+            return pack(self._arena, source, self._layer_format, self._draft_format, smoothing)
+
+        return self._restore_or(make)
 
     def pack_table(self, weight: Tensor, is_head: bool = False) -> PackedMatrix | Table:
-        can_screen = self.settings.precision in _SCREEN_FORMATS
-        if is_head and not (can_screen and weight.numel() >= SCREENED_WEIGHTS):
-            return pack(self._arena, plain_source(Affine(weight)), self._table_format)
-        exact = self._arena.zeros(*weight.shape, dtype=DTYPES[self._table_format])
-        return Table(exact.copy_(weight))
+        def make() -> PackedMatrix | Table:
+            can_screen = self.settings.precision in _SCREEN_FORMATS
+            if is_head and not (can_screen and weight.numel() >= SCREENED_WEIGHTS):
+                return pack(self._arena, plain_source(Affine(weight)), self._table_format)
+            exact = self._arena.zeros(*weight.shape, dtype=DTYPES[self._table_format])
+            return Table(exact.copy_(weight))
+
+        return self._restore_or(make)
+
+    def _restore_or[Packed: PackedMatrix | Table](self, make: Callable[[], Packed]) -> Packed:
+        packed = next(self._restored, None) or make()
+        self._packed.append(packed)
+        return packed
+
+    @property
+    def packing(self) -> str:
+        screen_format = _SCREEN_FORMATS.get(self.settings.precision)
+        return f"{self._layer_format} {self._draft_format} {screen_format}"
+
+    def packed_size(self) -> int:
+        return archive_size(self._packed)
+
+    def save_packed(self, file: IO[bytes]) -> None:
+        write_archive(file, self._packed)
+
+    def restore_packed(self, file: IO[bytes]) -> None:
+        # An arena of its own, so that the memory is freed if the file turns out to be damaged.
+        with ThreadPoolExecutor(self._threads) as readers:
+            packed, reads = read_archive(file, Arena(), readers)
+            load_replayer()  # Numba takes about as long to start as the readers do to finish
+        for read in reads:
+            read.result()
+        self._restored = iter(packed)
 
     def calibrate_head(self, table: PackedMatrix | Table, hidden: Tensor) -> None:
-        if isinstance(table, Table):
+        if isinstance(table, Table) and not table.screen:
             format = _SCREEN_FORMATS[self.settings.precision]
             table.screen = make_screen(self._arena, table.exact, hidden, format, self._draft_format)
 

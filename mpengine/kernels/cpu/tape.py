@@ -113,6 +113,11 @@ def _replay(entries: int, count: int, counters: int, stride: int, threads: int) 
         )  # fmt: skip
 
 
+def load_replayer() -> None:
+    """Do now what the first replay would."""
+    _replay.native  # noqa: B018
+
+
 class _NativeStage:
     """Entries with no Python between them."""
 
