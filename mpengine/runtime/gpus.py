@@ -1,5 +1,6 @@
 """The GPUs that a rank can use, and which of them it takes."""
 
+import shutil
 from collections import Counter
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -14,11 +15,13 @@ class Gpu(NamedTuple):
 
 class VisibleGpus(NamedTuple):
     usable: list[Gpu]  # in torch's order
-    problem: str = ""  # why there are none, though torch counts some
+    problem: str = ""  # why there are none, though the host has some
 
 
 def find_gpus() -> VisibleGpus:
     if not torch.cuda.device_count():  # which asks NVML, and does not start CUDA
+        if not torch.backends.cuda.is_built() and shutil.which("nvidia-smi"):
+            return VisibleGpus([], problem="this build of torch has no CUDA")
         return VisibleGpus([])
     try:
         cards = list(map(torch.cuda.get_device_properties, range(torch.cuda.device_count())))

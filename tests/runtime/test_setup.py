@@ -83,6 +83,17 @@ def test_a_driver_that_is_too_old_leaves_the_cpu_and_says_why(monkeypatch, caplo
         back_end(found, device="cuda")
 
 
+def test_a_cpu_build_of_torch_is_named_only_beside_a_driver(monkeypatch, tmp_path, caplog):
+    monkeypatch.setattr(torch.cuda, "device_count", lambda: 0)
+    monkeypatch.setattr(torch.backends.cuda, "is_built", lambda: False)
+    monkeypatch.setenv("PATH", str(tmp_path))
+    back_end([describe_host()])
+    assert not caplog.text
+    (tmp_path / "nvidia-smi").touch(mode=0o700)
+    assert back_end([describe_host()])[0] == "cpu"
+    assert "this build of torch has no CUDA" in caplog.text
+
+
 @pytest.mark.parametrize(
     ("options", "has_rdma", "calls_kernels", "is_mpi", "expected"),
     [
