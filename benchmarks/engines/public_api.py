@@ -20,6 +20,7 @@ ON_GPU = {
     "cache_size": 4096,
     "prefix_cache": False,
 }
+_MOST_SPECULATING = 4  # prompts
 
 
 def params_for(workload: Workload, seed: int) -> SamplingParams:
@@ -49,7 +50,10 @@ class Runner:
         """Loaded by the warm-up, and not at all in a run that measures fidelity alone."""
         return Engine(**self.options)
 
-    def generate(self, prompts: list[list[int]], workload: Workload, seed: int) -> list[int]:
+    def generate(self, prompts: list[list[int]], workload: Workload, seed: int) -> list[int] | None:
+        never_speculates = workload.new_tokens == 1 or workload.prompts > _MOST_SPECULATING
+        if never_speculates and not self.options["speculate"]:
+            return None  # it would only repeat the usual variant's figure
         if workload.in_two_parts:
             [prompt] = prompts
             return [self._stream(prompt, params_for(workload, seed))]

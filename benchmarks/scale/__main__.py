@@ -12,6 +12,7 @@ CHECKS = {
     check.__name__: check
     for check in (
         speed.start,
+        speed.reopening,
         speed.crowded,
         speed.busy_neighbour,
         speed.past_the_window,

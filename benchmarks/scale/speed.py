@@ -24,9 +24,18 @@ from benchmarks.workloads import (
     read_folded,
 )
 from mpengine import Engine, SamplingParams
+from mpengine.checkpoint import open_checkpoint
+from mpengine.options import EngineOptions
 
 _REPEATS = 3  # after one more that warms up
 _QUESTION_TOKENS = 16  # that follow a shared prefix
+# It leaves at once, since an interpreter's exit comes after the first token too.
+_IMPORT_AND_READ = """
+import os, pathlib, sys, torch
+for name in sys.argv[1:]:
+    pathlib.Path(name).read_bytes()
+os._exit(0)
+"""
 
 
 def start(scratch: Path) -> None:
@@ -43,6 +52,24 @@ def start(scratch: Path) -> None:
         no_kernels = {"NUMBA_CACHE_DIR": str(scratch / name)}
         run = generate(scratch, *prompt, *models[name], "--model-parallel", 2, env=no_kernels)
         print(f"first run, {name}, 2 ranks: {run.first_output_seconds:.1f} s")
+
+
+def reopening(scratch: Path) -> None:
+    """The first token of a model opened before, against importing torch and reading its files."""
+    prompt = ["--prompt", "Once upon a time", "--max-new-tokens", 1, "--ignore-eos"]
+    for model, precision in product((GPT2, SMOLLM2), ("fp16", "int8")):
+        files = open_checkpoint(EngineOptions(model=model)).folder.glob("*.safetensors")
+        floor = [sys.executable, "-c", _IMPORT_AND_READ, *files]
+        flags = [*prompt, "--model", model, "--precision", precision]
+        ours = []
+        floors = []
+        for _ in range(1 + _REPEATS):
+            ours.append(generate(scratch, *flags).first_output_seconds)
+            started_at = time.perf_counter()
+            subprocess.run(floor, check=True)
+            floors.append(time.perf_counter() - started_at)
+        seconds = statistics.median(ours[1:])
+        print(f"{model} {precision}: {seconds:.1f} s, {seconds / statistics.median(floors):.2f}×")
 
 
 def crowded(scratch: Path) -> None:
