@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 from llvmlite import binding, ir
 
-from mpengine.kernels.cpu import dots, tile
+from mpengine.kernels.cpu import dots, strip, tile
 from mpengine.kernels.cpu.formats import (
     FP16,
     INT4,
@@ -54,15 +54,15 @@ def emit_strip(monkeypatch):
         for name, value in arm.items():
             monkeypatch.setattr(dots, name, value)
         for name, value in {"SUMS_PAIRS": False, "HAS_SDOT": has_sdot}.items():
-            monkeypatch.setattr(tile, name, value)
+            monkeypatch.setattr(strip, name, value)
         monkeypatch.setattr(tile, "_MOST_SUMS", 4)
-        monkeypatch.setattr(tile, "_VECTORS_AT_ONCE", 1)
+        monkeypatch.setattr(strip, "_VECTORS_AT_ONCE", 1)
         floats, raw = F32.as_pointer(), I8.as_pointer()
-        operands = tile._Operands(floats, I64, raw, I64, I64, floats, I64, floats, I64, raw, I64)
+        operands = strip.Operands(floats, I64, raw, I64, I64, floats, I64, floats, I64, raw, I64)
         function = ir.Function(ir.Module(), ir.FunctionType(ir.VoidType(), operands), "strip")
         builder = ir.IRBuilder(function.append_basic_block())
         columns = range(0, tile._strip_width(format, rows, PANEL, is_streaming=True), LANES)
-        tile._Strip(builder, tile._Operands(*function.args), format, rows, columns).emit()
+        strip.Strip(builder, strip.Operands(*function.args), format, rows, columns).emit()
         builder.ret_void()
         return binding.parse_assembly(str(function.module))
 
@@ -130,7 +130,7 @@ def test_integer_products_are_exact(emit_strip, format, has_sdot):
     machine = binding.Target.from_default_triple().create_target_machine(jit=True)
     engine = binding.create_mcjit_compiler(module, machine)
     engine.finalize_object()
-    strip = ctypes.CFUNCTYPE(None, *[ctypes.c_int64] * 11)(engine.get_function_address("strip"))
+    run_strip = ctypes.CFUNCTYPE(None, *[ctypes.c_int64] * 11)(engine.get_function_address("strip"))
 
     rng = np.random.default_rng(0)
     zero_point = ZERO_POINT[format]
@@ -140,5 +140,5 @@ def test_integer_products_are_exact(emit_strip, format, has_sdot):
     step, row = one_step(format, weights, x)
     out = np.zeros(PANEL, np.float32)
     w, sums = step.ctypes.data, out.ctypes.data
-    strip(*tile._Operands(row.ctypes.data, 0, w, 0, 1, sums, 0, sums, 0, w, 0))
+    run_strip(*strip.Operands(row.ctypes.data, 0, w, 0, 1, sums, 0, sums, 0, w, 0))
     assert out.tolist() == (x @ weights).tolist()
