@@ -57,9 +57,17 @@ class _SeenTexts:
     def __init__(self, root: Node) -> None:
         self._hashers = {root: hashlib.blake2b(digest_size=16)}  # of each beam's text so far
         self._seen: set[tuple[bytes, bool]] = set()
+        self._extended: set[Node] = set()  # the beams that have an extension at this level
 
     def is_repeat(self, parent: Node, chunk: Chunk, node: Node) -> bool:
         """Note that `node` shows the parent's text and then the chunk's."""
+        # Where the form fixes the rest of a line, a beam's tokens are only its spellings. They
+        # would push other texts out of the beams, and then turn out to be one.
+        assert parent.text.constraint
+        if parent in self._extended and not parent.text.constraint.has_choice:
+            return True
+        self._extended.add(parent)
+
         hasher = self._hashers[parent].copy()
         shown = chunk.reasoning + chunk.text
         hasher.update(shown.encode())
@@ -74,6 +82,7 @@ class _SeenTexts:
 
     def keep_only(self, beams: list[Beam]) -> None:
         self._hashers = {node: self._hashers[node] for _, node in beams}
+        self._extended.clear()
 
 
 class BeamSearch(Job):

@@ -19,7 +19,7 @@ class Constraint(Protocol):
 
     @property
     def has_choice(self) -> bool:
-        """The line ahead is not fixed, so it is worth drawing several candidates."""
+        """The rest of the line is not fixed, so candidates or beams can differ in it."""
 
     @property
     def forced_token(self) -> int | None:

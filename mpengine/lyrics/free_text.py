@@ -99,7 +99,7 @@ class FreeTextConstraint(NamedTuple):
 
     @property
     def has_choice(self) -> bool:
-        return False
+        return True
 
     @property
     def is_prompting(self) -> bool:

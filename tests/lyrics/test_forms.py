@@ -117,6 +117,21 @@ def test_a_rewritten_line_rhymes_with_the_lines_kept(engines):
         assert rhyme_of(result.text[11]) == "中东"  # 行 as in 独行
 
 
+@pytest.mark.parametrize("name", ["bundled", "bytes", "cpm"])
+@pytest.mark.parametrize(
+    "form",
+    [Form(structure="short"), Form(template="白云__，\n___春风。"), Form(ban_words="花")],
+    ids=["chorus", "fixed ending", "free text"],
+)
+def test_beams_give_different_texts_however_the_fixed_words_are_spelled(engines, name, form):
+    length = {} if form.has_lines else {"max_new_tokens": 8, "min_new_tokens": 8}
+    params = SamplingParams(form=form, num_beams=3, num_samples=3, seed=0, **length)
+    for prompt in ("春风", "明月", "江山"):
+        results = engines[name].generate([prompt], params)
+        assert "dead_end" not in [result.finish_reason for result in results]
+        assert len({result.text for result in results}) == 3
+
+
 def test_a_byte_vocabulary_writes_any_character(engines):
     [result] = engines["bytes"].generate(
         ["春"], SamplingParams(form=Form(acrostic="𠮷龘", line_lengths=3))
