@@ -29,7 +29,7 @@ class Sampling(Job):
 
     def __init__(self, request: Request, task: Task, batch_size: int) -> None:
         self._task = task
-        self._line_candidates = _line_candidates(task.params)
+        self._line_candidates = candidates_per_line(task.params)
         self.drafts_chains = self._line_candidates == 1
         samples_in_batch = max(1, batch_size // self._line_candidates)
         self._most_together = min(task.params.num_samples, samples_in_batch)
@@ -113,7 +113,7 @@ class Sampling(Job):
         self.drop(sequence)
 
 
-def _line_candidates(params: SamplingParams) -> int:
+def candidates_per_line(params: SamplingParams) -> int:
     """Greedy candidates would all be the same."""
     if params.form and params.form.has_lines and params.temperature:
         return params.form.line_candidates

@@ -4,7 +4,7 @@ import codecs
 import copy
 from typing import NamedTuple, Self
 
-from mpengine.kernels.masks import TokenMask
+from mpengine.kernels.masks import TokenMask, mask_holds
 from mpengine.lyrics.avoidance import Avoidance
 from mpengine.lyrics.characters import BLANK
 from mpengine.lyrics.conversion import convert
@@ -12,7 +12,7 @@ from mpengine.lyrics.costs import cost_of_last_line
 from mpengine.lyrics.cursor import Cursor
 from mpengine.lyrics.freshness import Freshness
 from mpengine.lyrics.layout import is_fixed
-from mpengine.lyrics.masks import has_token, only_token, with_tokens
+from mpengine.lyrics.masks import only_token, with_tokens
 from mpengine.lyrics.plan import FormPlan
 from mpengine.lyrics.repeats import LineHistory
 from mpengine.lyrics.runs import Stanza
@@ -99,7 +99,7 @@ class LinesConstraint:
 
     def _suggested_token(self) -> int | None:
         """If the form allows it here."""
-        if self._is_suggestion_due() and has_token(self.allowed(), self._suggested[0]):
+        if self._is_suggestion_due() and mask_holds(self.allowed(), self._suggested[0]):
             return self._suggested[0]
         return None
 

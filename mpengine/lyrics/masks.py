@@ -39,10 +39,6 @@ def without_tokens(mask: TokenMask, tokens: list[int]) -> TokenMask:
     return mask & ~pack_mask(flags)
 
 
-def has_token(mask: TokenMask, token: int) -> bool:
-    return bool(mask[token >> 3] >> (token & 7) & 1)
-
-
 def only_token(mask: TokenMask) -> int | None:
     """The token of a mask that holds just one."""
     if np.count_nonzero(mask) != 1:

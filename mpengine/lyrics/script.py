@@ -1,20 +1,18 @@
 """Simplified and traditional characters. A conversion keeps each character's offset."""
 
-import re
 from collections import defaultdict
 from functools import cache
 from itertools import chain
 from typing import TYPE_CHECKING, Literal
 
 from mpengine.lyrics.cache import build_once
-from mpengine.lyrics.characters import HAN
+from mpengine.lyrics.characters import HAN_RUN
 
 if TYPE_CHECKING:
     from opencc import OpenCC
 
 Script = Literal["simplified", "traditional"]
 
-_HAN_RUN = re.compile(f"[{HAN}]+")
 _COMMON_BLOCKS = (range(0x3400, 0xA000), range(0xF900, 0xFB00))
 
 
@@ -28,7 +26,7 @@ def _converter(config: str) -> "OpenCC":
 
 def _convert(text: str, config: str) -> str:
     """Only Han characters reach OpenCC, which stops at a NUL and refuses a lone surrogate."""
-    return _HAN_RUN.sub(lambda run: _converter(config).convert(run[0]), text)
+    return HAN_RUN.sub(lambda run: _converter(config).convert(run[0]), text)
 
 
 def to_simplified(text: str) -> str:

@@ -1,15 +1,12 @@
 """A template, parted into its slots and the text around them."""
 
-import re
 from collections.abc import Sequence
 from itertools import accumulate, pairwise
 
 from mpengine.errors import InputError
-from mpengine.lyrics.characters import BLANK, HAN, PHRASE_END
+from mpengine.lyrics.characters import BLANK, HAN_OR_BLANK, PHRASE_END
 from mpengine.lyrics.layout import Line, Position, Repeat
 from mpengine.lyrics.songs import expand_template, is_heading_row
-
-_SLOT = re.compile(f"[{HAN}{BLANK}]")
 
 
 class Template:
@@ -24,7 +21,7 @@ class Template:
             if is_heading_row(row):
                 self.has_headings = True
             else:
-                self._places += (row_start + slot.start() for slot in _SLOT.finditer(row))
+                self._places += (row_start + slot.start() for slot in HAN_OR_BLANK.finditer(row))
             row_start += len(row) + 1
 
         self._slots = "".join(text[place] for place in self._places)

@@ -28,7 +28,7 @@ def describe_form(form: Form) -> str:
         return "text of any shape"
     layout = lay_out(form)
     lengths = _line_lengths(layout)
-    description = _counted(len(lengths), "line")
+    description = counted(len(lengths), "line")
     if len(set(lengths)) == 1:
         description += f" of {_length_in_words(lengths[0], ' to ')} characters"
     else:
@@ -62,7 +62,7 @@ def _what_was_passed_over(song_text: str) -> str:
     for kind, texts in rows_by_kind.items():
         printable = "".join(filter(str.isprintable, texts[0]))
         example = _abridged(printable, "", _MOST_EXAMPLE_CHARACTERS)
-        summaries.append(f'{_counted(len(texts), kind)} ("{example}"{", …" if texts[1:] else ""})')
+        summaries.append(f'{counted(len(texts), kind)} ("{example}"{", …" if texts[1:] else ""})')
     return f"; passed over {', '.join(summaries)}" if summaries else ""
 
 
@@ -195,8 +195,8 @@ def _length_in_words(length: tuple[int, int], word_for_to: str) -> str:
     return str(most) if fewest == most else f"{fewest}{word_for_to}{most}"
 
 
-def _counted(count: int, noun: str) -> str:
-    return f"{count} {noun}" if count == 1 else f"{count} {noun}s"
+def counted(count: int, noun: str) -> str:
+    return f"{count} {noun}" if count == 1 else f"{count:,} {noun}s"
 
 
 def _abridged(items: Sequence[str], separator: str, most: int) -> str:

@@ -1,6 +1,5 @@
 """Dividing a world's ranks into model-parallel groups, and connecting the ranks of each."""
 
-import secrets
 from collections.abc import Sequence
 from contextlib import suppress
 from itertools import groupby
@@ -12,7 +11,7 @@ import torch.distributed as dist
 from mpengine.errors import EngineError, InputError
 from mpengine.model.config import ModelConfig
 from mpengine.options import EngineOptions
-from mpengine.runtime.handshake import open_server
+from mpengine.runtime.handshake import new_key, open_server
 from mpengine.runtime.member import Meeting, Member
 from mpengine.runtime.setup import Host, choose_transport
 from mpengine.runtime.worker import BECOME
@@ -96,7 +95,7 @@ class Groups:
         if transport == "mpi":
             ends.call("wire_by_mpi", firsts)
             return
-        key = secrets.token_hex(32)
+        key = new_key()
         doors = ends.call_each("open_door", lambda rank: (self._world.addresses[rank], key))
         ends.call("wire_by_tcp", doors)
 

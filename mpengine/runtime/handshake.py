@@ -2,6 +2,7 @@
 
 import os
 import queue
+import secrets
 import socket
 import threading
 import time
@@ -14,6 +15,7 @@ from typing import Any, NamedTuple
 from mpengine.errors import EngineError
 from mpengine.runtime.launch import LOOPBACK
 
+_KEY_BYTES = 32
 _HANDSHAKE_SECONDS = 60  # after which a connection that has not shown the key is dropped
 _ACCEPT_SECONDS = 0.02  # between two looks at whether everyone has joined
 # `answer_challenge` checks the other end's greeting with an assertion.
@@ -40,6 +42,10 @@ class Caller(NamedTuple):
 class Arrival(NamedTuple):
     caller: Caller
     stream: socket.socket
+
+
+def new_key() -> str:
+    return secrets.token_hex(_KEY_BYTES)
 
 
 def open_server(address: str) -> socket.socket:

@@ -1,6 +1,7 @@
 """How ranks come to exist: started by a launcher such as torchrun, or by rank 0 itself."""
 
 import os
+import signal
 import socket
 import subprocess
 import sys
@@ -15,6 +16,8 @@ from mpengine.runtime.link import Link
 from mpengine.runtime.mpi import load_mpi
 
 LOOPBACK = "127.0.0.1"
+# By which a terminal, a supervisor or a launcher asks a job to end.
+STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
 _LAUNCHER_POLL_SECONDS = 1
 _THREADS_OF_A_CORE = 2
 # What Open MPI sets when the user has said where ranks go.

@@ -20,10 +20,14 @@ _LEAST_CACHE_TOKENS = 4096  # however little memory there seems to be
 _log = logging.getLogger(__name__)
 
 
+def model_window(config: ModelConfig) -> int:
+    """Within a sliding window, attention is the plain causal kind that we compute."""
+    return min(config.max_positions, config.sliding_window or config.max_positions)
+
+
 def longest_window(options: EngineOptions, config: ModelConfig) -> int:
     """The window that the options ask for, or else the model's own."""
-    # Within a sliding window, attention is the plain causal kind that we compute.
-    longest = min(config.max_positions, config.sliding_window or config.max_positions)
+    longest = model_window(config)
     if options.window is None:
         return longest
     if options.window > config.max_positions:

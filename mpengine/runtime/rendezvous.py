@@ -6,13 +6,20 @@ own channel. Each other rank then connects twice, once for each socket of its `L
 
 import hashlib
 import ipaddress
-import secrets
 from contextlib import closing
 from pathlib import Path
 
 from mpengine.errors import EngineError
 from mpengine.runtime.channels import launcher_channel
-from mpengine.runtime.handshake import Arrival, Caller, Door, accept_all, connect, open_server
+from mpengine.runtime.handshake import (
+    Arrival,
+    Caller,
+    Door,
+    accept_all,
+    connect,
+    new_key,
+    open_server,
+)
 from mpengine.runtime.launch import LOOPBACK, Launch, Peer
 from mpengine.runtime.link import Link
 from mpengine.runtime.world import World
@@ -23,7 +30,7 @@ _DIGEST_DIGITS = 8
 
 def gather_world(launch: Launch) -> World:
     """On rank 0: wait for the launcher's other ranks."""
-    key = secrets.token_hex(32)
+    key = new_key()
     expected = [(rank, purpose) for rank in range(1, launch.size) for purpose in _PURPOSES]
     with closing(launcher_channel(launch)) as channel, open_server(channel.host) as server:
         channel.broadcast(f"{channel.host} {server.getsockname()[1]} {key}")

@@ -1,6 +1,7 @@
 """The limit on what one call may cost, in time and in the size of its answer."""
 
 from mpengine.decoding.request import Request
+from mpengine.decoding.sampling import candidates_per_line
 from mpengine.errors import InputError
 from mpengine.options import SamplingParams
 
@@ -56,6 +57,4 @@ def _sequences(params: SamplingParams) -> int:
         return params.num_beams
     if params.search == "contrastive":
         return params.top_k
-    if params.form and params.form.has_lines and params.temperature:
-        return params.num_samples * params.form.line_candidates
-    return params.num_samples
+    return params.num_samples * candidates_per_line(params)

@@ -15,6 +15,7 @@ import uvicorn
 from fastapi import FastAPI
 
 from mpengine.errors import EngineError
+from mpengine.runtime.launch import STOP_SIGNALS
 from mpengine.runtime.world import World
 
 _REPORTING_SECONDS = 3  # for which /health tells of a lost rank, before the server leaves
@@ -22,7 +23,6 @@ _LAST_WORDS_SECONDS = 1  # for a client to take the error that ends its request
 _POLL_SECONDS = 0.1  # as uvicorn's own loops do, since a signal's handler can only set a flag
 # For preparing prompts. With asyncio's own few, some slow forms would hold up every other request.
 _THREADS = 64
-_STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
 
 _log = logging.getLogger(__name__)
 
@@ -97,7 +97,7 @@ def _signals_going_to(server: _Server) -> Iterator[None]:
     """A signal that is ignored, as under nohup, stays so."""
     previous = {
         number: signal.signal(number, server.on_signal)
-        for number in _STOP_SIGNALS
+        for number in STOP_SIGNALS
         if signal.getsignal(number) != signal.SIG_IGN
     }
     try:

@@ -18,7 +18,7 @@ from mpengine.training.batches import positions_in
 
 _LEAST_FILL = 0.8  # a song that is shorter than this share of a rectangle starts another
 _LENGTH_STEP = 8  # few distinct shapes, since a CPU prepares its product anew for each
-_MOST_PLAIN_LENGTH = 384  # past this the scores outgrow the cache, and the fused kernel wins
+MOST_PLAIN_LENGTH = 384  # past this the scores outgrow the cache, and the fused kernel wins
 # Not cuDNN's, which would build a plan for each new shape.
 _BACKENDS = [SDPBackend.FLASH_ATTENTION, SDPBackend.EFFICIENT_ATTENTION, SDPBackend.MATH]
 
@@ -110,7 +110,7 @@ def _causal_attention(queries: Tensor, keys: Tensor, values: Tensor, scale: floa
             queries, keys, values, is_causal=True, scale=scale
         )
     # On a CPU, the fused kernel's backward pass is several times slower in bf16 than in fp32.
-    if length > _MOST_PLAIN_LENGTH:
+    if length > MOST_PLAIN_LENGTH:
         return _causal_attention(queries.float(), keys.float(), values.float(), scale).to(dtype)
     songs_and_heads = queries.shape[:2]
     scores = torch.baddbmm(

@@ -14,6 +14,7 @@ from mpengine.checkpoint.locate import locate_tokenizer
 from mpengine.checkpoint.weights import Checkpoint
 from mpengine.errors import InputError
 from mpengine.options.training import Recipe
+from mpengine.runtime.limits import model_window
 from mpengine.runtime.rank import check_values
 from mpengine.text.families import fit_to_model, load_tokenizer, open_tokenizer
 from mpengine.text.tokenizer import Tokenizer
@@ -51,8 +52,7 @@ class Base:
         self.most_tokens = self._most_tokens()
 
     def _most_tokens(self) -> int:
-        config = self.blueprint.config
-        window = min(config.max_positions, config.sliding_window or config.max_positions)
+        window = model_window(self.blueprint.config)
         wanted = self._recipe.max_length
         if wanted and wanted > window:
             raise InputError(f"max_length is {wanted}, but the model's window is {window}")

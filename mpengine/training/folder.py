@@ -21,7 +21,7 @@ from torch import Tensor
 
 from mpengine.checkpoint.files import ADAPTER_CONFIG, CONFIG
 from mpengine.errors import InputError
-from mpengine.training.plan import Plan
+from mpengine.training.plan import TrainingPlan
 
 RECORD = "training.json"
 _CHECKPOINTS = "checkpoints"
@@ -45,7 +45,7 @@ class Record(BaseModel):
 
     format: Literal[1] = 1
     recipe: dict[str, Any]  # the options that were given
-    plan: Plan
+    plan: TrainingPlan
     data_fingerprint: str
     base_fingerprint: str
     step: int = 0  # of the latest checkpoint

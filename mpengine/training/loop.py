@@ -12,16 +12,16 @@ from types import FrameType
 from torch import Tensor
 
 from mpengine.errors import EngineError
+from mpengine.runtime.launch import STOP_SIGNALS
 from mpengine.runtime.world import World
 from mpengine.text.tokenizer import Tokenizer
 from mpengine.training.batches import Example
 from mpengine.training.curve import write_curve
 from mpengine.training.dataset import Dataset
 from mpengine.training.folder import Measurement, Record, RunFolder
+from mpengine.training.parallel_model import ParallelModel
 from mpengine.training.prefetch import prefetching, workers_for
 from mpengine.training.progress import TrainingProgress
-from mpengine.training.rank import STOP_SIGNALS
-from mpengine.training.ranks import ParallelModel
 from mpengine.training.sample import write_sample
 
 _CHECKPOINT_SECONDS = 600  # the most work that a crash can lose, beside one step

@@ -6,6 +6,7 @@ from mpengine.errors import InputError
 from mpengine.model.config import ModelConfig
 from mpengine.mpu.cross_entropy import chunk_rows
 from mpengine.options.training import RunOptions
+from mpengine.training.attention import MOST_PLAIN_LENGTH
 
 # On a CPU, more rows are no faster, since activations fall out of the cache.
 _CPU_ROWS = 1200
@@ -13,6 +14,7 @@ _GPU_ROWS = 65536
 _USABLE_SHARE = 0.85  # the allocator wastes some, and the estimate is rough
 _PROCESS_BYTES = 600 << 20  # torch itself, or CUDA's context
 _SUGGESTED_LORA_SHARE = 0.005  # of the weights, for an adapter of rank 8 or so
+_SUGGESTED_LENGTHS = (512, 256, 128)  # tokens, to which the examples could be cut
 _GIB = 1 << 30
 
 
@@ -39,7 +41,7 @@ class Workload(NamedTuple):
         rows += self.longest  # by which a micro-batch may run over
         split_elements = (
             6 * config.num_heads * config.head_size  # queries, keys, values, and their copies
-            + config.num_heads * min(self.longest, 384)  # attention's weights
+            + config.num_heads * min(self.longest, MOST_PLAIN_LENGTH)  # attention's weights
             + (4 if config.gated_mlp else 2) * config.intermediate_size
         )
         stream = 4 * config.hidden_size * rows
@@ -100,7 +102,7 @@ def _remedies(workload: Workload, usable: float, device: str) -> list[str]:
     if size := next((size for size in sizes if fits(workload._replace(group_size=size))), None):
         where = "GPUs" if device == "cuda" else "ranks with that much each"
         remedies.append(f"split it over {size} {where}, with --model-parallel {size}")
-    for longest in (512, 256, 128):
+    for longest in _SUGGESTED_LENGTHS:
         if longest < workload.longest and fits(workload._replace(longest=longest)):
             return [*remedies, f"cut the examples, with --max-length {longest}"]
     return remedies

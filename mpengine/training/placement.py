@@ -13,7 +13,7 @@ from mpengine.runtime.setup import Host, choose_device, memory_of_ranks
 from mpengine.training.base import Base
 from mpengine.training.memory import Workload, fit_into_memory
 from mpengine.training.optimizer import OptimizerSettings
-from mpengine.training.plan import Plan
+from mpengine.training.plan import TrainingPlan
 from mpengine.training.rank import TrainingSetup
 
 _DEFAULT_ZERO_STAGE = 2
@@ -40,7 +40,7 @@ def zero_stage_for(replicas: int, options: RunOptions) -> int | None:
 
 
 def place(
-    groups: Groups, base: Base, plan: Plan, recipe: Recipe, options: RunOptions
+    groups: Groups, base: Base, plan: TrainingPlan, recipe: Recipe, options: RunOptions
 ) -> tuple[TrainingSetup, int]:
     """The setup, and the tokens of a micro-batch."""
     hosts: list[Host] = groups.everyone.call("describe")

@@ -37,7 +37,7 @@ _EVALUATIONS = 10  # in a run
 _MOST_STEPS_BETWEEN_EVALUATIONS = 250
 
 
-class Plan(NamedTuple):
+class TrainingPlan(NamedTuple):
     steps: int
     batch_size: int
     learning_rate: float
@@ -59,14 +59,14 @@ class Plan(NamedTuple):
 
 def make_plan(
     recipe: Recipe, config: ModelConfig, epoch_size: int, mean_tokens: float, uses_zero: bool
-) -> Plan:
+) -> TrainingPlan:
     """`epoch_size` counts examples, and `mean_tokens` is the length of one."""
     batch_size = recipe.batch_size or _batch_size(epoch_size, mean_tokens)
     optimizer = recipe.optimizer or ("muon" if recipe.random_weights and not uses_zero else "adamw")
     rule = _rate_rule(recipe, optimizer)
     usual_rate = rule.rate * (_REFERENCE_WIDTH / config.hidden_size) ** rule.exponent
     usual_decay = 0.0 if recipe.lora_rank else _WEIGHT_DECAY
-    return Plan(
+    return TrainingPlan(
         steps=recipe.steps or _steps(recipe, steps_per_epoch=epoch_size / batch_size),
         batch_size=batch_size,
         learning_rate=recipe.learning_rate or min(usual_rate, rule.rate),

@@ -8,8 +8,8 @@ from contextlib import ExitStack, contextmanager, suppress
 from multiprocessing.connection import Connection
 
 from mpengine.errors import EngineError
+from mpengine.runtime.launch import STOP_SIGNALS
 from mpengine.training.batches import Example
-from mpengine.training.rank import STOP_SIGNALS
 
 _MOST_WORKERS = 6  # which keep an H100 busy with a small model
 

@@ -11,7 +11,7 @@ from rich.console import Console
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn
 
 from mpengine.training.folder import Measurement
-from mpengine.training.ranks import StepResult
+from mpengine.training.parallel_model import StepSummary
 
 _LOG_SECONDS = 60  # between two lines, where there is no bar
 _MOST_LOSS = 700  # its exponential still fits in a float
@@ -55,7 +55,7 @@ class TrainingProgress:
         elif not self._bar.disable:
             self._bar.stop()
 
-    def advance(self, step: int, result: StepResult) -> None:
+    def advance(self, step: int, result: StepSummary) -> None:
         self._tokens += result.tokens
         elapsed = time.monotonic() - self._started_at
         seconds_left = elapsed * (self._steps - step) / (step - self._first_step)

@@ -12,6 +12,7 @@ from mpengine.errors import InputError
 from mpengine.kernels.cpu.target import IS_SUPPORTED
 from mpengine.model.config import ModelConfig, Shapes
 from mpengine.options import EngineOptions
+from mpengine.runtime.launch import STOP_SIGNALS
 from mpengine.runtime.member import Meeting, Member
 from mpengine.runtime.setup import Host, claim_device
 from mpengine.training.batches import MicroBatch
@@ -21,7 +22,6 @@ from mpengine.training.optimizer import GroupOptimizer, Optimizer, OptimizerSett
 from mpengine.training.zero import ZeroOptimizer, join_world
 
 WEIGHT = "weight"  # in a weight's state, beside the optimizer's moments
-STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
 
 
 class TrainingSetup(NamedTuple):

@@ -21,11 +21,11 @@ from mpengine.training.export import export_adapter, export_model
 from mpengine.training.export_card import ModelFacts
 from mpengine.training.folder import Record, RunFolder
 from mpengine.training.loop import DivergedError, Loop, deferring_signals
+from mpengine.training.parallel_model import ParallelModel
 from mpengine.training.placement import group_size_for, place, zero_stage_for
 from mpengine.training.plan import check_optimizer, make_plan
 from mpengine.training.progress import perplexity
 from mpengine.training.rank import WEIGHT, TrainingRank
-from mpengine.training.ranks import ParallelModel
 from mpengine.training.result import TrainingResult
 from mpengine.training.resuming import check_unchanged, finished, recorded_options, resumed_recipe
 

@@ -3,7 +3,7 @@
 import torch
 
 from mpengine.text.tokenizer import Tokenizer
-from mpengine.training.ranks import ParallelModel
+from mpengine.training.parallel_model import ParallelModel
 
 _TOKENS = 40  # few, since training keeps no KV cache and each token takes a whole pass
 _TOP_K = 40

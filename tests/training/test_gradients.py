@@ -15,8 +15,8 @@ from mpengine.runtime.startup import open_world
 from mpengine.training import lora
 from mpengine.training.batches import NO_TARGET, Example
 from mpengine.training.optimizer import OptimizerSettings
+from mpengine.training.parallel_model import ParallelModel
 from mpengine.training.rank import TrainingRank, TrainingSetup
-from mpengine.training.ranks import ParallelModel
 from tests.checkpoint.models import VOCAB_SIZE, all_weights, family_model, open_model, save
 
 # Two ranks share a key-value head of this Llama, and three ranks share both of this Qwen's.

@@ -135,7 +135,9 @@ def test_muon_and_dropout_resume_on_another_number_of_ranks(tiny, song_folder, t
 def test_a_loss_of_nan_stops_the_run_and_keeps_the_last_good_weights(
     tiny, song_folder, tmp_path, monkeypatch
 ):
-    monkeypatch.setattr("mpengine.training.plan.Plan.rate_at", lambda _, n: 1e30 if n > 6 else 0.01)
+    monkeypatch.setattr(
+        "mpengine.training.plan.TrainingPlan.rate_at", lambda _, n: 1e30 if n > 6 else 0.01
+    )
     with pytest.raises(EngineError, match=r"NaN or infinite at step 8.*weights of step 6"):
         train(song_folder, tmp_path, model=tiny.folder, **QUICK)
     assert all(map(math.isfinite, scores(tmp_path)[1]))

@@ -20,8 +20,6 @@ _CHANGING = ("一", "不")
 _HEIGHT = {"1": 2, "2": 1, "3": 0, "4": 2}
 _FULL_TONES = frozenset(_HEIGHT)
 _PARTICLES = "的了着著么吗呢吧啊呀啦们嘛"
-_LEAST_WORDS = 2  # a second reading counts once this many dictionary words use it,
-_LEAST_SHARE_OF_WORDS = 0.15  # and they are this share of the character's
 _END = ""  # in place of the tone after a line's last
 
 
@@ -71,7 +69,7 @@ def _usual_tones() -> dict[str, str]:
     tones = {}
     for char in pinyin.known_characters():
         uses = pinyin.spellings_in_use(char)
-        least = max(_LEAST_WORDS, _LEAST_SHARE_OF_WORDS * sum(uses.values()))
+        least = pinyin.least_words_for_tone(uses)
         common = [spelling for spelling, count in uses.items() if count >= least]
         usual = set(map(_tone_of, [*list(uses)[:1], *common, *pinyin.line_end_spellings(char)]))
         usual.discard(NEUTRAL)  # 子 and 头 are sung in full

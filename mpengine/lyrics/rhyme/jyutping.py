@@ -9,7 +9,7 @@ from types import ModuleType
 from mpengine.lyrics.cache import build_once
 from mpengine.lyrics.script import simplified_forms, to_traditional, variants
 
-USES_FILE = Path(__file__).with_name("jyutping.json")  # by derive_jyutping.py
+USES_FILE = Path(__file__).with_name("jyutping.json")  # by scripts/derive_jyutping.py
 
 _SYLLABLE = re.compile(r"(?:ng|gw|kw|[bpmfdtnlgkhwzcsj])?((?:[aeiouy][a-z]*)|m|ng)([1-6])")
 _CHARACTERS = range(0x3400, 0xA000)

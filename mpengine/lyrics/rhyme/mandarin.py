@@ -40,8 +40,6 @@ NEW_FINALS = {
 }
 _SIBILANTS = ("z", "c", "s", "zh", "ch", "sh", "r")  # after which i is the other vowel, -i
 _OBLIQUE_TONES = (3, 4)
-_LEAST_WORDS = 2  # a reading counts as common once this many dictionary words use it
-_LEAST_SHARE_OF_WORDS = 0.15  # for a reading that differs from the first only in its tone
 
 
 class MandarinBook(RhymeBook):
@@ -81,12 +79,12 @@ class MandarinBook(RhymeBook):
         first = self._read(list(uses)[:1])
         if not first or len(uses) == 1:
             return first
-        least_for_tone = max(_LEAST_WORDS, _LEAST_SHARE_OF_WORDS * sum(uses.values()))
+        least_for_tone = pinyin.least_words_for_tone(uses)
         common = []
         for spelling, count in uses.items():
             reading = self._reading(spelling)
             is_same_class = reading is not None and reading.rhyme_class == first[0].rhyme_class
-            if count >= (least_for_tone if is_same_class else _LEAST_WORDS):
+            if count >= (least_for_tone if is_same_class else pinyin.LEAST_WORDS):
                 common.append(spelling)
         return tuple(dict.fromkeys(first + self._read(common + pinyin.line_end_spellings(char))))
 

@@ -9,6 +9,8 @@ from typing import NamedTuple
 from mpengine.lyrics.cache import build_once
 from mpengine.lyrics.script import simplified_forms, to_simplified
 
+LEAST_WORDS = 2  # a reading counts as common once this many dictionary words use it
+_LEAST_SHARE_OF_WORDS = 0.15  # for a reading that differs from the first only in its tone
 _LONGEST_WORD = 8  # characters; enough to hold the word that decides how its last one is read
 _TONE_CHANGES = {"一": ("yí", "yì"), "不": ("bú",)}  # spoken in some words, but not readings
 
@@ -97,6 +99,11 @@ def spellings_in_use(char: str) -> dict[str, int]:
         if char == simplified or spelling in listed:
             found[spelling] = uses[spelling]
     return found
+
+
+def least_words_for_tone(uses: dict[str, int]) -> float:
+    """How many words make a second tone common, given a character's `spellings_in_use`."""
+    return max(LEAST_WORDS, _LEAST_SHARE_OF_WORDS * sum(uses.values()))
 
 
 def line_end_spellings(char: str) -> list[str]:

@@ -5,7 +5,7 @@ a melody, and `template` writes out a template's choruses. `setting` joins words
 `formats` writes a result as a file.
 """
 
-from mpengine.lyrics.characters import BLANK, han_only
+from mpengine.lyrics.characters import BLANK
 from mpengine.lyrics.songs.formats import FORMATS, formats_of, render, require_format
 from mpengine.lyrics.songs.patterns import song_patterns
 from mpengine.lyrics.songs.presets import STRUCTURES
@@ -24,7 +24,6 @@ __all__ = [
     "expand_template",
     "fit_words",
     "formats_of",
-    "han_only",
     "has_sung_tones",
     "is_heading_row",
     "read_song",

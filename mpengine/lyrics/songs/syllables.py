@@ -8,7 +8,7 @@ import re
 import unicodedata
 from typing import NamedTuple
 
-from mpengine.lyrics.characters import BLANK, HAN, KANA_AND_HANGUL, PHRASE_END
+from mpengine.lyrics.characters import BLANK, HAN, KANA_AND_HANGUL, NOT_HAN, PHRASE_END
 
 UNWRITTEN = "ゑ"  # a disused kana, which stands in for a blank and so counts as one syllable
 
@@ -30,7 +30,6 @@ _SUNG = re.compile(
        | (?P<number> [0-9]+ (?: ,[0-9]{{3}} )* ) (?P<fraction> [.:][0-9]+ )? (?P<percent> % )?""",
     re.VERBOSE,
 )
-_NOT_HAN = re.compile(f"[^{HAN}]+")
 
 # Before these a number is an amount (三百六十五天). Elsewhere a long one is a code (五二零).
 _MEASURE_WORDS = frozenset(
@@ -78,7 +77,7 @@ def split_phrases(line: str) -> list[Phrase]:
     for text in _PAUSE.split(line):
         sung = list(_SUNG.finditer(text))
         if sung:
-            han_ending = _NOT_HAN.split("".join(part[0] for part in sung))[-1]
+            han_ending = NOT_HAN.split("".join(part[0] for part in sung))[-1]
             phrases.append(Phrase(text.strip(), sum(map(_syllables_in, sung)), han_ending))
     return phrases
 

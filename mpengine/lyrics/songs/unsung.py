@@ -7,7 +7,7 @@ the look of one row: its place, its time, the header's tags, or the rest of the 
 import re
 from itertools import groupby
 
-from mpengine.lyrics.characters import BLANK, HAN, KANA_AND_HANGUL
+from mpengine.lyrics.characters import HAN_OR_BLANK, KANA_AND_HANGUL
 from mpengine.lyrics.songs import labels
 from mpengine.lyrics.songs.singers import usual_singer
 from mpengine.lyrics.songs.song import Credit
@@ -17,7 +17,6 @@ from mpengine.lyrics.songs.title import MOST_TITLE_ROWS, find_title
 _TITLE_ROLES = {"歌名", "歌曲", "歌曲名", "歌曲名称", "标题", "標題", "title"}
 _MOST_VERSIONS = 3  # of a line under one time: itself, a translation and a romanization
 
-_HAN_OR_BLANK = re.compile(f"[{HAN}{BLANK}]")
 _TWO_KANA_OR_HANGUL = re.compile(f"[{KANA_AND_HANGUL}][^{KANA_AND_HANGUL}]*[{KANA_AND_HANGUL}]")
 
 
@@ -101,4 +100,4 @@ def _is_lyric(row: Row) -> bool:
 
 
 def _is_chinese(row: Row) -> bool:
-    return bool(_HAN_OR_BLANK.search(row.text)) and not _TWO_KANA_OR_HANGUL.search(row.text)
+    return bool(HAN_OR_BLANK.search(row.text)) and not _TWO_KANA_OR_HANGUL.search(row.text)

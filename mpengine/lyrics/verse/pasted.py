@@ -99,7 +99,8 @@ class _Reader:
         """叠 repeats the end of the phrase before. 叠韵 between equal phrases is only the rhyme."""
         if len(self.phrases) < 2:
             raise InputError("tones: 叠 has no phrase before it to repeat")
-        before, own = self.phrases[-2].length, self.phrases[-1].length
+        before = self.phrases[-2].length
+        own = self.phrases[-1].length
         length = min(before, own)
         if counted := re.search(f"([{_COUNTS}])字", note):
             length = min(length, _COUNTS.index(counted[1]) + 1)

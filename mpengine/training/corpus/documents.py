@@ -5,6 +5,8 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import NamedTuple
 
+from mpengine.lyrics.wording import counted
+
 _MOST_REASONS_SHOWN = 8
 _MOST_PLACES_SHOWN = 2  # for each reason
 _WORD_CHARACTER = re.compile(r"[^\W_]")
@@ -53,8 +55,8 @@ class Corpus:
         """What was read, and then a line for each reason to skip something."""
         characters = sum(len(document.text) for document in self.documents)
         summary = (
-            f"read {_counted(len(self.documents), 'document')} "
-            f"({_counted(characters, 'character')}) from {_counted(len(self.files), 'file')}"
+            f"read {counted(len(self.documents), 'document')} "
+            f"({counted(characters, 'character')}) from {counted(len(self.files), 'file')}"
         )
         return [summary, *self.skipped_lines()]
 
@@ -70,10 +72,6 @@ class Corpus:
         if others := sum(len(places) for _, places in commonest_first[_MOST_REASONS_SHOWN:]):
             lines.append(f"skipped {others:,} for other reasons")
         return lines
-
-
-def _counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'' if count == 1 else 's'}"
 
 
 def printable(text: str) -> str:

@@ -7,6 +7,7 @@ written out once more makes none either. MinHash (Broder, 1997) picks the pairs 
 
 import math
 import re
+import sys
 import unicodedata
 import zlib
 from collections.abc import Iterator, Sequence
@@ -31,6 +32,7 @@ _HEADING = re.compile(r"^\[[^\n\]]{1,40}\]$", re.MULTILINE)
 _LATIN_WORD = re.compile("[A-Za-z]+")
 # Each Latin word is folded to one code of this private plane, so that it counts as a character.
 _WORD_CODES = range(0xF0000, 0x100000)
+_FOLDED_CODES = range(0x20000)  # the later planes hold only Han characters and private codes
 _DROPPED = 0
 _END = 1  # follows each text, as often as a shingle needs. No folded text holds it
 _ENDING = chr(_END) * (_HASHED_SHINGLE - 1)
@@ -61,8 +63,8 @@ def _blocks(texts: Sequence[str]) -> Iterator[Sequence[str]]:
 @cache
 def _folding() -> Codes:
     """For each code point, the one that it counts as, or _DROPPED if it is no part of a word."""
-    table = np.arange(_WORD_CODES.stop + 0x10000, dtype=np.uint32)
-    for code in range(0x20000):  # the later planes hold only Han characters and private codes
+    table = np.arange(sys.maxunicode + 1, dtype=np.uint32)
+    for code in _FOLDED_CODES:
         plain = unicodedata.normalize("NFKC", chr(code)).lower()[0]
         table[code] = ord(plain) if chr(code).isalnum() else _DROPPED
     for char, simplified in simplified_forms().items():
@@ -128,7 +130,8 @@ def _are_alike(one: str, other: str) -> bool:
     alphabet = len(set(first))
     needed = math.ceil(math.log(_ROOM_FOR_SHINGLES * len(first), alphabet))
     size = max(needed, _LEAST_COMPARED_SHINGLE)
-    ours, theirs = _shingles(first, size), _shingles(second, size)
+    ours = _shingles(first, size)
+    theirs = _shingles(second, size)
     return len(ours & theirs) >= LEAST_SHARED * max(len(ours), len(theirs))
 
 

@@ -2,7 +2,7 @@
 
 import re
 
-from mpengine.lyrics.characters import HAN
+from mpengine.lyrics.characters import HAN_RUN
 from mpengine.training.corpus.collections import MOST_SONG_LINES
 
 _SAMPLE_CHARACTERS = 100_000
@@ -20,7 +20,6 @@ _MOST_SENTENCE_CHARACTERS = 300  # on average. Lyrics have few full stops, even 
 _SPEECH = re.compile("[曰道说說][：:]|[“「]")
 _LEAST_SPEECH_SHARE = 0.1  # of the lines of a novel whose paragraphs are short
 
-_PHRASE = re.compile(f"[{HAN}]+")
 _LONGEST_VERSE_PHRASE = 9  # as in 恰似一江春水向东流
 _LEAST_VERSE_SHARE = 0.97  # of a text's phrases
 # For a file with a poem on each line: more lines than one poem has, each as long as a 五绝.
@@ -51,7 +50,7 @@ def is_prose(text: str) -> bool:
 
 def has_a_poem_on_each_line(text: str) -> bool:
     lines = _sample_lines(text)
-    poems = sum(len(_PHRASE.findall(line)) >= _LEAST_POEM_PHRASES for line in lines)
+    poems = sum(len(HAN_RUN.findall(line)) >= _LEAST_POEM_PHRASES for line in lines)
     return poems >= max(_LEAST_POEMS, _LEAST_POEM_SHARE * len(lines)) and _is_verse(lines)
 
 
@@ -67,7 +66,7 @@ def _columns(line: str) -> int:
 def _is_verse(lines: list[str]) -> bool:
     """Chinese in short phrases. Classical prose has those too, but also people who speak."""
     text = "\n".join(lines)
-    lengths = list(map(len, _PHRASE.findall(text)))
+    lengths = list(map(len, HAN_RUN.findall(text)))
     if 2 * sum(lengths) < len(text):
         return False
     short = sum(length <= _LONGEST_VERSE_PHRASE for length in lengths)

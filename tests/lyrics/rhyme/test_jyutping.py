@@ -2,8 +2,8 @@ import json
 import subprocess
 import sys
 
-from mpengine.lyrics.rhyme.derive_jyutping import derive_uses
 from mpengine.lyrics.rhyme.jyutping import USES_FILE
+from scripts.derive_jyutping import derive_uses
 
 
 def test_the_shipped_table_is_what_the_dictionaries_give():

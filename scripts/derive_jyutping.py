@@ -1,8 +1,8 @@
-"""Derives jyutping.json: how much of a character's use in common words each reading has.
+"""Derives mpengine/lyrics/rhyme/jyutping.json: how much each reading of a character is used.
 
-    python -m mpengine.lyrics.rhyme.derive_jyutping
+    python scripts/derive_jyutping.py
 
-Reading that many words takes seconds, which every command would otherwise spend.
+Reading all the common words takes seconds, which every command would otherwise spend.
 """
 
 import json
@@ -15,7 +15,7 @@ from mpengine.lyrics.script import simplified_forms, to_traditional
 from mpengine.text.words import word_counts
 
 CREDIT = (
-    "Derived by mpengine/lyrics/rhyme/derive_jyutping.py from ToJyutping's readings "
+    "Derived by scripts/derive_jyutping.py from ToJyutping's readings "
     "(BSD-2-Clause, (c) 2024 Cantonese Computational Linguistics Infrastructure Development "
     "Workgroup) and jieba's word counts (MIT, (c) 2013 Sun Junyi)."
 )

@@ -9,14 +9,14 @@ import torch
 from torch import Tensor
 
 from mpengine.runtime.groups import Groups
-from mpengine.training.batches import NO_TARGET, Example, join, pack
+from mpengine.training.batches import NO_TARGET, Example, MicroBatch, join, pack
 from mpengine.training.rank import StepOrder, StepOutcome, TrainingSetup
 from mpengine.training.slices import slice_of
 
 _log = logging.getLogger(__name__)
 
 
-class StepResult(NamedTuple):
+class StepSummary(NamedTuple):
     loss: float  # for each target
     gradient_norm: float
     tokens: int
@@ -68,10 +68,14 @@ class ParallelModel:
         parts = self._everyone.call("state", name)[: self.setup.group_size]
         return {kind: torch.cat([part[kind] for part in parts]) for kind in parts[0]}
 
-    def step(self, examples: Sequence[Example], learning_rate: float, seed: str) -> StepResult:
-        size = self.setup.group_size
+    def _share_out(self, examples: Sequence[Example]) -> tuple[list[list[MicroBatch]], int]:
+        """Each replica's micro-batches, and the count of targets in them all."""
         shares = pack(examples, self._micro_batch_tokens, len(self._groups.replicas))
-        target_count = sum(micro_batch.target_count for share in shares for micro_batch in share)
+        return shares, sum(micro_batch.target_count for share in shares for micro_batch in share)
+
+    def step(self, examples: Sequence[Example], learning_rate: float, seed: str) -> StepSummary:
+        size = self.setup.group_size
+        shares, target_count = self._share_out(examples)
         orders = [
             StepOrder(share, target_count, learning_rate, f"{seed} {replica}")
             for replica, share in enumerate(shares)
@@ -81,13 +85,12 @@ class ParallelModel:
         )
         loss = sum(outcome.loss for outcome in replies[::size]) / max(target_count, 1)
         tokens = sum(len(example.tokens) for example in examples)
-        return StepResult(loss, replies[0].gradient_norm, tokens)
+        return StepSummary(loss, replies[0].gradient_norm, tokens)
 
     def mean_loss(self, examples: Sequence[Example]) -> float:
         size = self.setup.group_size
-        shares = pack(examples, self._micro_batch_tokens, len(self._groups.replicas))
+        shares, target_count = self._share_out(examples)
         losses = self._everyone.call_each("evaluate", lambda rank: (shares[rank // size],))
-        target_count = sum(micro_batch.target_count for share in shares for micro_batch in share)
         return sum(losses[::size]) / target_count
 
     def next_logits(self, ids: list[int]) -> Tensor:
