@@ -1,7 +1,7 @@
 """Ranks for an `Engine` in the test's own process, forked from one that has imported torch.
 
 A new interpreter takes seconds to get that far, and the suite starts about a hundred such ranks.
-The tests in `runtime/`, and every command that a test runs, start theirs as users do.
+The tests in `runtime/`, and every command that a test runs, start their ranks as users do.
 """
 
 import multiprocessing
@@ -11,8 +11,7 @@ import subprocess
 
 from numba.core.registry import cpu_target
 
-import mpengine.kernels.cpu.operators
-import mpengine.runtime.rank  # noqa: F401
+import tests.kernels.interpreter  # noqa: F401
 from mpengine.runtime import worker
 from mpengine.runtime.launch import LOOPBACK, Peer
 from mpengine.runtime.link import Link
@@ -22,12 +21,13 @@ _context = multiprocessing.get_context("forkserver")
 _context.set_forkserver_preload([__name__])
 
 
-class _Rank(_context.Process):
+class ForkedProcess(_context.Process):
     def wait(self, timeout=None):
         """As `Popen.wait`."""
         self.join(timeout)
         if self.exitcode is None:
             raise subprocess.TimeoutExpired(self.name, timeout)
+        return self.exitcode
 
 
 def _serve(work, heartbeat, variables):
@@ -43,6 +43,6 @@ def fork_rank(module):
     our_heartbeat, their_heartbeat = socket.socketpair()
     with their_work, their_heartbeat:
         arguments = (their_work, their_heartbeat, dict(os.environ))
-        process = _Rank(target=_serve, args=arguments, daemon=True)
+        process = ForkedProcess(target=_serve, args=arguments, daemon=True)
         process.start()
     return Peer(Link(our_work, our_heartbeat), LOOPBACK, process)

@@ -13,6 +13,7 @@ from tokenizers import Tokenizer, decoders, models, pre_tokenizers, trainers
 from transformers import GPT2Config, GPT2LMHeadModel
 
 from mpengine import SamplingParams
+from tests.forked_programs import run_forked
 
 ROOT = Path(__file__).parent.parent
 SCRIPT = str(ROOT / "scripts" / "generate.py")
@@ -92,12 +93,15 @@ def command(*arguments):
     return [sys.executable, "-m", "mpengine", *map(str, arguments)]
 
 
-def run(words, input="", env=None, timeout=180, **options):
+def run(words, input="", env=None, timeout=180, cwd=None, may_fork=True):
     """Also checks that nothing outlives the command, since a leftover would hold its pipes open."""
+    words = list(map(str, words))
+    env = env or environment()
+    if may_fork and words[: len(command())] == command():
+        return run_forked(words, input, env, timeout, cwd)
     return subprocess.run(
-        list(map(str, words)), input=input, env=env or environment(), capture_output=True,
-        encoding="utf-8", timeout=timeout, **options,
-    )  # fmt: skip
+        words, input=input, env=env, capture_output=True, encoding="utf-8", timeout=timeout, cwd=cwd
+    )
 
 
 def eventually(condition, seconds=60):

@@ -175,5 +175,6 @@ def test_a_template_file_fills_in_any_locale(tmp_path):
         "[00:01.00]白日依山尽，\r\n[00:05.00]黄河＿＿＿。\r\n".encode("gbk")
     )
     flags = ["--prompt", "", "--template", tmp_path / "tune.lrc", "--rhyme-scheme", "ａａ"]
-    done = run(command("generate", *flags), env=environment(PYTHONIOENCODING="ascii"))
+    in_ascii = environment(PYTHONIOENCODING="ascii")
+    done = run(command("generate", *flags), env=in_ascii, may_fork=False)
     check(done.stdout.strip(), scheme="AA", template="白日依山尽，\n黄河___。")

@@ -8,6 +8,7 @@ import os
 import pytest
 import torch
 
+import tests.kernels.interpreter  # noqa: F401
 from mpengine.kernels.backends import BACK_ENDS
 from mpengine.kernels.interface import OperatorSettings
 from mpengine.kernels.reference import TorchOperators

@@ -7,6 +7,7 @@ from contextlib import contextmanager, suppress
 
 import psutil
 
+from tests.forked_programs import TORCHRUN, ForkedProgram, can_fork
 from tests.support import BIN, environment, eventually
 
 LAUNCHERS = [
@@ -57,17 +58,25 @@ def launcher(name, processes=2):
 
 
 class Job:
-    def __init__(self, words, folder, name="job"):
+    def __init__(self, words, folder, name="job", may_fork=True, variables=None, beside=None):
+        """`beside` is a process whose namespaces a forked job enters."""
+        env = environment(**variables or {})
         self._out, self._err = folder / f"{name}.out", folder / f"{name}.err"
+        self._forked_starters = 0  # the first of the family: no ranks, though they have Numba
         with self._out.open("wb") as out, self._err.open("wb") as err:
-            self.process = psutil.Popen(
-                list(map(str, words)),
-                stdin=subprocess.PIPE,
-                stdout=out,
-                stderr=err,
-                env=environment(),
-                start_new_session=True,
-            )
+            if may_fork and can_fork(words):
+                self.process = ForkedProgram(words, out, err, env, beside=beside)
+                is_launcher = str(words[0]) == TORCHRUN or "torch.distributed.launch" in words
+                self._forked_starters = is_launcher + (beside is not None)
+            else:
+                self.process = psutil.Popen(
+                    list(map(str, words)),
+                    stdin=subprocess.PIPE,
+                    stdout=out,
+                    stderr=err,
+                    env=env,
+                    start_new_session=True,
+                )
         self.family = [self.process]
 
     stdout = property(lambda self: self._out.read_text(errors="replace"))
@@ -84,15 +93,16 @@ class Job:
 
     def ranks(self):
         """The processes that map the model's kernels, in order of rank."""
-        found = [p for p in self.family if any("libllvmlite" in m.path for m in p.memory_maps())]
+        others = self.family[self._forked_starters :]
+        found = [p for p in others if any("libllvmlite" in m.path for m in p.memory_maps())]
         return sorted(
             found, key=lambda p: int(p.environ().get("RANK") or p.environ().get("PMI_RANK") or 0)
         )
 
 
 @contextmanager
-def job(words, folder, name="job"):
-    started = Job(words, folder, name)
+def job(words, folder, name="job", **options):
+    started = Job(words, folder, name, **options)
     try:
         yield started
     finally:

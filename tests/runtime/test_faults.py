@@ -148,7 +148,7 @@ if (child := os.fork()) == 0:
 print("forked", child, os.getpid(), flush=True)
 time.sleep(600)
 """)
-    with job([*launcher(name), tmp_path / "forks.py"], tmp_path) as started:
+    with job([*launcher(name), tmp_path / "forks.py"], tmp_path, may_fork=False) as started:
         started.wait_until(lambda: started.stdout.endswith("\n"))
         child, parent = (psutil.Process(int(pid)) for pid in started.stdout.split()[1:])
         [other] = set(started.ranks()) - {child, parent}

@@ -18,29 +18,48 @@ TRANSPORTS = ["tcp", "mpi", "gloo"]
 ENDLESS = ["--prompt", "春", "--max-new-tokens", -1, "--ignore-eos", "--timeout", 3]
 
 
-def by_variables(rank, count):
-    """A host's one rank, as a cluster's scheduler starts it. torchrun would take seconds more."""
-    first_host = [f"MASTER_ADDR={namespaces.address(0)}", "MASTER_PORT=29500"]
-    return ["env", f"RANK={rank}", f"WORLD_SIZE={count}", *first_host, sys.executable]
+def place_of(rank, count):
+    """The variables that a cluster's scheduler gives a rank. torchrun would take seconds more."""
+    first_host = {"MASTER_ADDR": namespaces.address(0), "MASTER_PORT": "29500"}
+    return first_host | {"RANK": str(rank), "WORLD_SIZE": str(count)}
 
 
 @pytest.fixture
 def start(tmp_path):
-    """Builds some hosts and starts a job on them. Gives the hosts, and the launchers' jobs."""
+    """Builds some hosts and starts a job on them. Gives the hosts, and the launchers' jobs.
+
+    `replacing` and `env` are for all hosts but the first.
+    """
+
+    def begin(words, name, **options):
+        return stack.enter_context(job(words, tmp_path, name, **options))
+
+    def boot(hosts, host, replacing):
+        """A process that does nothing but hold the host's namespaces."""
+        idle = ["sh", "-c", "echo up; exec sleep infinity"]
+        holder = begin([*hosts.on(host, replacing if host else None), *idle], f"host{host}")
+        holder.wait_until(lambda: holder.stdout)
+        return holder.family[-1].pid
 
     def start(count, flags, processes=1, launcher=None, replacing=None, env=()):
         hosts = stack.enter_context(namespaces.hosts(count))
+        script = [SCRIPT, *flags]
         if launcher == "mpiexec":
-            commands = [hosts.mpiexec(processes)]
-        elif processes > 1 or launcher == "torchrun":
-            commands = hosts.torchrun(processes)
-        else:
-            commands = [by_variables(rank, count) for rank in range(count)]
+            return hosts, [begin([*hosts.on(0), *hosts.mpiexec(processes), *script], "mpiexec")]
+        holders = [boot(hosts, host, replacing) for host in range(count)]
+        if launcher == "torchrun":
+            return hosts, [
+                begin([*torchrun, *script], f"torchrun{host}", beside=holders[host])
+                for host, torchrun in enumerate(hosts.torchrun(processes))
+            ]
         jobs = []
-        for host, words in enumerate(commands):
-            there = [*hosts.on(host, replacing), "env", *env] if host else hosts.on(0)
-            words = [*there, *words, SCRIPT, *flags]
-            jobs.append(stack.enter_context(job(words, tmp_path, f"host{host}")))
+        for rank in range(count * processes):
+            host = rank // processes
+            words = [sys.executable, *script]
+            if host and env:  # which a new interpreter must read
+                words = ["nsenter", "--all", "--target", holders[host], "env", *env, *words]
+            variables = place_of(rank, count * processes)
+            jobs.append(begin(words, f"rank{rank}", variables=variables, beside=holders[host]))
         return hosts, jobs
 
     with ExitStack() as stack:
@@ -81,6 +100,8 @@ def batch(tiny, tmp_path_factory):
 def test_four_ranks_write_the_same_wherever_they_are(start, batch, count, processes, transport):
     flags, expected = batch(4)
     launcher, more_flags = over(transport)
+    if (processes, transport) == (2, "tcp"):  # the usual job, so it has the usual launcher
+        launcher = "torchrun"
     hosts, jobs = start(count, flags + more_flags, processes, launcher)
     assert output_of(jobs) == expected
     assert hosts.bytes_sent(1) > 500_000  # so the sums did not find a way around the cable

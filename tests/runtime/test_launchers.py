@@ -103,15 +103,14 @@ SLURM_STEP = {"SLURM_JOB_ID": "7", "SLURM_STEP_ID": "0", "SLURM_STEP_NUM_NODES":
 
 @pytest.mark.parametrize("shares_home", [True, False])
 def test_the_tasks_of_a_slurm_step_form_one_job(tiny, exact, tmp_path, shares_home):
-    variables = SLURM_STEP | {"SLURM_STEP_NUM_TASKS": "2", "PMIX_RANK": "0"}
+    step = SLURM_STEP | {"SLURM_STEP_NUM_TASKS": "2", "PMIX_RANK": "0"}
     if not shares_home:
-        variables |= {"MASTER_ADDR": "127.0.0.1", "MASTER_PORT": str(free_port())}
+        step |= {"MASTER_ADDR": "127.0.0.1", "MASTER_PORT": str(free_port())}
 
     def task(rank):
-        own = {"SLURM_PROCID": rank, "HOME": tmp_path / str(0 if shares_home else rank)}
-        settings = [f"{name}={value}" for name, value in (variables | own).items()]
+        own = {"SLURM_PROCID": str(rank), "HOME": str(tmp_path / str(0 if shares_home else rank))}
         words = [sys.executable, SCRIPT, "--model", tiny.folder, "--prompt", "春风", *FLAGS]
-        return job(["env", *settings, *words], tmp_path, f"task{rank}")
+        return job(words, tmp_path, f"task{rank}", variables=step | own)
 
     with task(1) as second, task(0) as first:
         assert (first.process.wait(120), second.process.wait(60)) == (0, 0), first.stderr
