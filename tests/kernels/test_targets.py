@@ -1,10 +1,16 @@
 """The operator tests again, in processes that compile for other hardware."""
 
+import re
 import sys
 
+import numba
+import numpy as np
 import pytest
 
-from mpengine.kernels.cpu.target import HAS_AVX512, HAS_NARROW_VNNI
+from mpengine.kernels.cpu.formats import INT4, PANEL
+from mpengine.kernels.cpu.intrinsics import pointer_to
+from mpengine.kernels.cpu.target import HAS_AVX512, HAS_NARROW_VNNI, IS_X86
+from mpengine.kernels.cpu.tile import panel_tile
 from tests.support import ROOT, environment, run
 
 
@@ -19,6 +25,20 @@ def assert_passes(*tests, **variables):
 def test_the_numba_kernels_agree_when_compiled_for_avx2(more):
     features = "+avx,+avx2,+f16c,+fma" + more
     assert_passes("tests/kernels/operators", NUMBA_CPU_NAME="haswell", NUMBA_CPU_FEATURES=features)
+
+
+@pytest.mark.skipif(not IS_X86, reason="reads x86 assembly")
+def test_a_tile_spills_its_vectors_to_aligned_places():
+    @numba.njit
+    def product(rows, x, w):
+        floats, raw = pointer_to(x, np.float32), pointer_to(w, np.uint8)
+        panel_tile(INT4, rows, PANEL, False, floats, 9, raw, 0, rows, floats, 0, floats, 64, raw, 0)
+
+    product.compile((numba.int64,) * 3)
+    assembly = product.inspect_asm(product.signatures[0])
+    spills = re.findall(r"\t(vmov\w+)\t%[yz]mm\d+, -?\d*\(%rsp\)", assembly)
+    assert not [name for name in spills if not name.startswith(("vmovap", "vmovdqa"))]
+    assert "andq\t$-64, %rsp" in assembly
 
 
 def test_a_processor_without_avx2_falls_back_to_torch():

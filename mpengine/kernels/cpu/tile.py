@@ -10,10 +10,11 @@ from typing import Any
 
 from llvmlite import ir
 from numba import types
+from numba.core import cgutils
 from numba.extending import intrinsic
 
-from mpengine.kernels.cpu.formats import IS_INTEGER, LANES, PANEL, TILE_ROWS
-from mpengine.kernels.cpu.intrinsics import I64, unpacking
+from mpengine.kernels.cpu.formats import CACHE_LINE, IS_INTEGER, LANES, PANEL, TILE_ROWS
+from mpengine.kernels.cpu.intrinsics import I8, I64, emit_prefetch, unpacking
 from mpengine.kernels.cpu.strip import Operands, Strip
 from mpengine.kernels.cpu.target import HAS_AVX512
 from mpengine.kernels.interface import BLOCK_TOKENS
@@ -38,8 +39,19 @@ def _share_prefetching(b: ir.IRBuilder, operands: Operands, index: int, strips: 
     return operands._replace(ahead=b.gep(operands.ahead, [offset]), ahead_stride=stride)
 
 
+def _align_stack(b: ir.IRBuilder) -> None:
+    """LLVM aligns the vectors that it spills only in a frame that is aligned for something else.
+
+    Otherwise many straddle two cache lines, and one that straddles two pages halves a loop's speed.
+    """
+    slot = cgutils.alloca_once(b, I8)
+    slot.align = CACHE_LINE
+    emit_prefetch(b, slot)  # a use, or the slot would be dropped
+
+
 def _emit_tile(widths: tuple[int, ...], format: int, b: ir.IRBuilder, *values: ir.Value) -> None:
     """A loop for each shape that a tile can have, and a switch that jumps to the right one."""
+    _align_stack(b)
     given_rows, given_width, given_streaming, *rest = values
     operands = Operands(*rest)
     done = b.append_basic_block()
