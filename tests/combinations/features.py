@@ -83,7 +83,9 @@ REFUSALS = {
     },
 }
 
-_TRIES = 30  # draws from which the one that adds most is kept
+_TRIES = 100  # draws from which the one that adds most is kept
+# Ranks that share their cores with other tests wait for a turn at every sum.
+_COST_OF_SEVERAL_RANKS = 2
 
 
 def is_refused(features):
@@ -118,8 +120,12 @@ def draw_cases(seed):
                 return features
 
     def cover(unmet, draw_one):
+        def worth(features):
+            cost = _COST_OF_SEVERAL_RANKS if features["ranks"] > 1 else 1
+            return len(pairs_in(features) & unmet) / cost
+
         while unmet:
-            best = max((draw_one() for _ in range(_TRIES)), key=lambda f: len(pairs_in(f) & unmet))
+            best = max((draw_one() for _ in range(_TRIES)), key=worth)
             if pairs_in(best) & unmet:
                 unmet -= pairs_in(best)
                 yield best
