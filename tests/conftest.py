@@ -1,3 +1,4 @@
+import gc
 import os
 import signal
 from pathlib import Path
@@ -40,6 +41,13 @@ def pytest_collection_modifyitems(items):
         return next(matches, len(FIRST_FILES))
 
     items.sort(key=place)
+
+
+@pytest.fixture(scope="module", autouse=True)
+def frozen_past():
+    """Closing an engine collects garbage, which would walk all that earlier tests have loaded."""
+    gc.collect()
+    gc.freeze()
 
 
 @pytest.fixture(scope="session", autouse=True)

@@ -22,12 +22,8 @@ def cli(tiny, tmp_path, monkeypatch, caplog):
         return generate.run([str(word) for word in (*model, *flags)])
 
     # The command freezes the collector, which here would keep every run's engine for good.
-    # Freezing what is older than the test instead makes collecting those engines quick.
-    gc.freeze()
     monkeypatch.setattr(gc, "freeze", lambda: None)
-    yield run
-    gc.collect()
-    gc.unfreeze()
+    return run
 
 
 @pytest.fixture
