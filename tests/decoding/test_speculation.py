@@ -12,6 +12,7 @@ from mpengine.decoding.speculation.policy import Policy, Proposal
 from mpengine.kernels.interface import BLOCK_TOKENS
 from mpengine.model.plan import Plan, Query, Segment
 from tests.decoding.test_window import spy_on_plans
+from tests.model.test_families import save_llama
 from tests.support import greedy, save_model
 
 OPTIONS = [
@@ -70,6 +71,16 @@ def test_speculation_changes_no_output(
             assert engine.cache_blocks_used == 0
     assert results[True] == results[False]
     assert checks[True] < 0.8 * checks[False]
+
+
+@pytest.mark.parametrize("precision", ["fp16", "int8"])
+def test_making_a_draft_leaves_a_llamas_own_weights_as_they_were(tmp_path, precision):
+    save_llama(tmp_path, "llama")
+    scores = []
+    for speculate in (True, False):
+        with Engine(tmp_path, precision=precision, speculate=speculate) as engine:
+            scores.append(engine.score(list(range(2, 30))))
+    assert scores[0] == scores[1]
 
 
 @pytest.mark.parametrize("spare_blocks", [0, 1, 5, 30])

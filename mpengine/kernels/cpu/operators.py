@@ -43,6 +43,7 @@ from mpengine.kernels.cpu.weights import (
     pack,
     plain_source,
     smoothing_for,
+    with_draft,
 )
 from mpengine.kernels.interface import (
     BLOCK_TOKENS,
@@ -121,8 +122,12 @@ class CpuOperators(Operators):
     ) -> PackedMatrix:
         def make() -> PackedMatrix:
             source = gated_source(gate, affine) if gate else plain_source(affine)
-            smoothing = smoothing_for(affine, norm)
-            return pack(self._arena, source, self._layer_format, self._draft_format, smoothing)
+            smoothing = own_smoothing = smoothing_for(affine, norm)
+            if self._layer_format == INT16:
+                # At 16 bits the inputs are measured only for a draft, which must change no text.
+                own_smoothing = smoothing_for(affine._replace(input_power=None), norm)
+            matrix = pack(self._arena, source, self._layer_format, own_smoothing)
+            return with_draft(self._arena, matrix, source, self._draft_format, smoothing)
 
         return self._restore_or(make)
 

@@ -124,11 +124,7 @@ def _damp_strong_inputs(power: Tensor) -> Tensor | None:
 
 
 def pack(
-    arena: Arena,
-    source: Source,
-    format: int,
-    draft_format: int | None = None,
-    input_factors: Tensor | None = None,
+    arena: Arena, source: Source, format: int, input_factors: Tensor | None = None
 ) -> PackedMatrix:
     """`input_factors` are the smoothing, which only the integer formats use."""
     panels = -(-source.outputs // (GATED_COLUMNS if source.is_gated else PANEL))
@@ -159,13 +155,17 @@ def pack(
     if source.bias is not None:
         bias = arena.zeros(panels * PANEL)
         bias[: len(source.bias)] = source.bias
-    draft = None
-    if draft_format is not None and draft_format != format:
-        draft = pack(arena, source, draft_format, input_factors=input_factors)
     return PackedMatrix(
-        format, weights, bias, source.outputs, source.inputs, source.is_gated, scales, smoothing,
-        draft,
-    )  # fmt: skip
+        format, weights, bias, source.outputs, source.inputs, source.is_gated, scales, smoothing
+    )
+
+
+def with_draft(
+    arena: Arena, matrix: PackedMatrix, source: Source, format: int | None, factors: Tensor | None
+) -> PackedMatrix:
+    if format is None or format == matrix.format:
+        return matrix
+    return matrix._replace(draft=pack(arena, source, format, factors))
 
 
 def make_screen(
@@ -183,9 +183,10 @@ def make_screen(
 
     rest = plain_source(Affine(table))._replace(read_panels=read_rest)
     smoothing = _damp_strong_inputs(power.index_fill(0, channels, 0))
+    low_bit = pack(arena, rest, format, smoothing)
     return Screen(
         channels,
         mean_weight.float(),
         outliers=pack(arena, plain_source(Affine(outliers)), FP16),
-        low_bit=pack(arena, rest, format, draft_format, smoothing),
+        low_bit=with_draft(arena, low_bit, rest, draft_format, smoothing),
     )
