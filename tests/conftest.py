@@ -50,6 +50,10 @@ def frozen_past():
     gc.freeze()
 
 
+def pytest_unconfigure():
+    gc.unfreeze()  # or extension modules would report their frozen objects as leaks
+
+
 @pytest.fixture(scope="session", autouse=True)
 def usual_spawn():
     """Has ranks forked, and gives the function that would have started them."""
