@@ -12,7 +12,9 @@ from tests.support import ROOT, examples, run
 RUN_HERE = ("usage", "batch", "forms", "tunes", "songs", "training", "python", "chat")
 RUN_BY_THE_SERVERS_TESTS = "docs/server.md"
 WITH_EXAMPLES = ["README.md", *(f"docs/{page}.md" for page in RUN_HERE)]
-USER_PAGES = (*RUN_HERE, "install", "models", "tokenizers", "ranks", "server", "page")
+USER_PAGES = (
+    *RUN_HERE, "install", "models", "tokenizers", "ranks", "server", "page", "combinations",
+)  # fmt: skip
 TRANSLATIONS = {"README.md": "README.zh.md"} | {
     f"docs/{page}.md": f"docs/zh/{page}.md" for page in USER_PAGES
 }
