@@ -2,9 +2,10 @@
 
 A cell is its time over a floor: the time that the same request spends inside the kernels on one
 rank. For a whole command, the floor also has the import of its libraries and one read of the
-weights. Arguments are folders of other tokenizers to time.
+weights.
 """
 
+import argparse
 import json
 import statistics
 import subprocess
@@ -32,7 +33,7 @@ from mpengine.options import EngineOptions
 from mpengine.text.families import load_tokenizer
 
 Fields = dict[str, Any]  # a request's options, as flags and HTTP requests name them
-Interface = Callable[[Fields], float]  # runs a request, and returns its seconds
+Interface = Callable[[str, Fields], float]  # runs a request, and returns its seconds
 
 PROMPT = "江南春色"
 RANKS = (1, 2)
@@ -47,6 +48,18 @@ FEATURES: dict[str, Fields] = {
     "contrastive": {"penalty_alpha": 0.6, "top_k": 4},
     "form": {"line_lengths": "7,7,5,5", "rhyme_scheme": "AAxA", "line_candidates": 1},
     "candidates": {"line_lengths": "7,7,5,5", "rhyme_scheme": "AAxA"},
+}
+# These end by themselves, and are written from no prompt. The last is ten times a usual song.
+FORMS: dict[str, Fields] = {
+    "theme": {"tune": "七绝", "theme": "归舟"},
+    "short tune": {"tune": "忆江南"},
+    "long tune": {"tune": "莺啼序"},
+    "couplet": {"couplet": "千山暮雪随云去"},
+    "acrostic": {"tune": "七律", "acrostic": "山高水远天长地久"},
+    "blanks": {"template": "小楼__听春雨，_____卖花。"},
+    "song": {"structure": "pop", "theme": "远方"},
+    "Cantonese tones": {"tones": "0243342,3420243", "language": "cantonese"},
+    "400 lines": {"line_lengths": ",".join(["7,5"] * 200), "rhyme_scheme": "xA" * 200},
 }
 _REPEATS = 3
 _RUN_ONCE = ("one-shot", "batch file")  # these interfaces start a process for each request
@@ -105,7 +118,6 @@ def interfaces(ranks: int, scratch: Path) -> Iterator[dict[str, Interface]]:
     """Each way to make a request, by name. PROMPT is too short for the prefix cache to hold."""
     on_ranks = ["--model-parallel", ranks]
     batch_file = scratch / "in.jsonl"
-    batch_file.write_text(json.dumps({"prompt": PROMPT, "seed": 1}))
     with ExitStack() as stack:
         engine = stack.enter_context(Engine(model_parallel=ranks))
         server = stack.enter_context(serving(*on_ranks))
@@ -114,48 +126,66 @@ def interfaces(ranks: int, scratch: Path) -> Iterator[dict[str, Interface]]:
         terminal.delaybeforesend = None
         terminal.expect_exact(">>>")
 
-        def in_python(fields: Fields) -> float:
-            return seconds(lambda: engine.generate([PROMPT], SamplingParams.from_flat(fields)))
+        def token_count(prompt: str, fields: Fields) -> int:
+            """The commands report only a rate. The same seed gives the same tokens here."""
+            if "max_new_tokens" in fields:
+                return fields["max_new_tokens"]
+            return len(engine.generate([prompt], SamplingParams.from_flat(fields))[0].token_ids)
 
-        def over_http(fields: Fields) -> float:
-            return seconds(partial(complete, server, fields | {"prompt": PROMPT}))
+        def in_python(prompt: str, fields: Fields) -> float:
+            return seconds(lambda: engine.generate([prompt], SamplingParams.from_flat(fields)))
 
-        def at_the_prompt(fields: Fields) -> float:
-            terminal.send(f"/reset\r/set {' '.join(flags_of(fields))}\r{PROMPT}\r")
+        def over_http(prompt: str, fields: Fields) -> float:
+            return seconds(partial(complete, server, fields | {"prompt": prompt}))
+
+        def at_the_prompt(prompt: str, fields: Fields) -> float:
+            terminal.send(f"/reset\r/set {' '.join(flags_of(fields))}\r{prompt}\r")
             terminal.expect(r"([\d.]+) tokens/s", searchwindowsize=4000)
-            return fields["max_new_tokens"] / float(terminal.match[1])
+            tokens_per_second = float(terminal.match[1])
+            return token_count(prompt, fields) / tokens_per_second
 
-        def by_command(source: list[object], fields: Fields) -> float:
+        def by_command(prompt: str, fields: Fields, *source: object) -> float:
             run = generate(scratch, *on_ranks, *source, *flags_of(fields))
-            return fields["max_new_tokens"] / run.tokens_per_second
+            return token_count(prompt, fields) / run.tokens_per_second
+
+        def in_a_batch(prompt: str, fields: Fields) -> float:
+            batch_file.write_text(json.dumps({"prompt": prompt, "seed": 1}))
+            return by_command(prompt, fields, "--input-file", batch_file)
 
         yield {
             "API": in_python,
             "HTTP": over_http,
             "prompt": at_the_prompt,
-            "one-shot": partial(by_command, ["--prompt", PROMPT]),
-            "batch file": partial(by_command, ["--input-file", batch_file]),
+            "one-shot": lambda prompt, fields: by_command(prompt, fields, "--prompt", prompt),
+            "batch file": in_a_batch,
         }
 
 
-def generating(scratch: Path) -> Iterator[Row]:
+def all_requests() -> dict[str, tuple[str, Fields]]:
     requests = {
-        f"{feature}, {size}": fields | {"max_new_tokens": tokens, "ignore_eos": True, "seed": 1}
+        f"{feature}, {size}": (PROMPT, fields | {"max_new_tokens": tokens, "ignore_eos": True})
         for size, tokens in SIZES.items()
         for feature, fields in FEATURES.items()
     }
+    requests |= {name: ("", fields) for name, fields in FORMS.items()}
+    return {name: (prompt, fields | {"seed": 1}) for name, (prompt, fields) in requests.items()}
+
+
+def generating(
+    scratch: Path, requests: dict[str, tuple[str, Fields]], rank_counts: list[int]
+) -> Iterator[Row]:
     floors = {}
     with Engine() as engine:
-        for work, fields in requests.items():
-            run = partial(engine.generate, [PROMPT], SamplingParams.from_flat(fields))
+        for work, (prompt, fields) in requests.items():
+            run = partial(engine.generate, [prompt], SamplingParams.from_flat(fields))
             floors[work] = statistics.median(kernel_seconds(run) for _ in range(_REPEATS))
-    for ranks in RANKS:
+    for ranks in rank_counts:
         with interfaces(ranks, scratch) as by_name:
-            for work, fields in requests.items():
+            for work, request in requests.items():
                 times = {}
                 for name, interface in by_name.items():
                     repeats = 1 if name in _RUN_ONCE else _REPEATS
-                    times[name] = statistics.median(interface(fields) for _ in range(repeats))
+                    times[name] = statistics.median(interface(*request) for _ in range(repeats))
                 yield Row(work, ranks, floors[work], times)
 
 
@@ -209,17 +239,29 @@ def matrix(rows: list[Row]) -> str:
 
 
 def main() -> None:
-    with Engine() as engine:
-        params = SamplingParams(seed=1, max_new_tokens=2 * SIZES["large"], ignore_eos=True)
-        text = engine.generate([PROMPT], params)[0].text
-    for folder in [BUNDLED, *map(Path, sys.argv[1:])]:
-        print_tokenizer_speed(folder, text * 10)
-    import_seconds = command_seconds([sys.executable, "-c", "import torch, numba"])
+    requests = all_requests()
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("tokenizers", nargs="*", type=Path, help="folders of others to time")
+    parser.add_argument("--only", nargs="+", choices=requests, help="just these requests")
+    parser.add_argument("--ranks", nargs="+", type=int, default=RANKS, help="for the requests")
+    args = parser.parse_args()
     with tempfile.TemporaryDirectory() as folder:
         scratch = Path(folder)
-        rows = [*generating(scratch), *loading(import_seconds)]
-        rows += scoring(scratch, text, import_seconds)
+        chosen = {name: requests[name] for name in args.only or requests}
+        rows = list(generating(scratch, chosen, args.ranks))
+        if not args.only:
+            text = _long_text()
+            for tokenizer in [BUNDLED, *args.tokenizers]:
+                print_tokenizer_speed(tokenizer, text * 10)
+            import_seconds = command_seconds([sys.executable, "-c", "import torch, numba"])
+            rows += [*loading(import_seconds), *scoring(scratch, text, import_seconds)]
     print(matrix(rows))
+
+
+def _long_text() -> str:
+    with Engine() as engine:
+        params = SamplingParams(seed=1, max_new_tokens=2 * SIZES["large"], ignore_eos=True)
+        return engine.generate([PROMPT], params)[0].text
 
 
 if __name__ == "__main__":
