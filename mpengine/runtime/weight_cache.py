@@ -8,7 +8,6 @@ import tempfile
 from functools import cache
 from pathlib import Path
 
-import mpengine
 from mpengine.kernels.interface import BLOCK_TOKENS, Operators
 from mpengine.runtime.setup import Setup
 
@@ -24,7 +23,7 @@ def cache_folder() -> Path:
 
 @cache
 def _code_digest() -> str:
-    root = Path(mpengine.__file__).parent
+    root = Path(__file__).parent.parent
     sources = sorted(path for name in _PACKING_CODE for path in (root / name).rglob("*.py"))
     return hashlib.sha256(b"".join(path.read_bytes() for path in sources)).hexdigest()
 
