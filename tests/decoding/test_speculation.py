@@ -183,6 +183,18 @@ def test_a_leaf_saves_a_step_where_the_chain_is_wrong(bench, monkeypatch):
     assert real_steps(adds_leaf=True) <= 205 < real_steps(adds_leaf=False)
 
 
+def test_a_long_past_is_not_judged_by_a_short_ones_timings(bench):
+    engine = bench(speculation=True, window=2048)
+    policies = []
+    for length in (5, 1500, 9):
+        request = engine.submit([2] * length, max_new_tokens=100)
+        engine.step(10)
+        policies.append(engine.scheduler._speculator._timed)
+        engine.finish(request)
+    assert policies[0] is policies[2]
+    assert policies[1] not in (None, policies[0])
+
+
 def test_a_chain_stops_at_a_doubtful_guess_and_takes_its_runner_up_along():
     policy = Policy(1, has_draft_model=True)
     for depth in [*range(8)] * 3:

@@ -26,6 +26,7 @@ from mpengine.kernels.cpu.tile import key_tile, value_tile
 from mpengine.kernels.interface import BLOCK_TOKENS
 
 _PASS_QUERIES = 4 * TILE_ROWS  # more would push their scores out of the cache on a long text
+_MOST_PREFETCHED_BYTES = 1 << 16  # more would leave the cache again before they were used
 _SPARE_HEADS = 4  # of scratch: a row of zeros, two for `normalise_and_rotate`, one for rounding
 
 
@@ -204,13 +205,15 @@ def attend(format: int) -> Kernel:
                 used_blocks = ceil_div(length, BLOCK_TOKENS)
                 scores_stride = used_blocks * BLOCK_TOKENS + LANES
 
-                # Score the keys. Within a prefill, each block prefetches the next. Otherwise the
-                # keys prefetch their values, and the values the next pass's keys.
+                # Score the keys. In a prefill or a long past, each block prefetches a later one.
+                # Otherwise the keys prefetch their values, and the values the next pass's keys.
                 is_prefill = end < end_row and table_starts[end] == table_starts[first]
+                fetches_own = is_prefill or used_blocks * key_bytes > _MOST_PREFETCHED_BYTES
+                lead = 1 if is_prefill else 2  # in blocks
                 for i in range(used_blocks):
                     keys = at(head_keys, table[i] * block_bytes)
-                    if is_prefill:
-                        ahead = at(head_keys, table[min(i + 1, used_blocks - 1)] * block_bytes)
+                    if fetches_own:
+                        ahead = at(head_keys, table[min(i + lead, used_blocks - 1)] * block_bytes)
                         ahead_stride = key_step_bytes
                     else:
                         ahead = at(keys, key_bytes)
@@ -238,8 +241,8 @@ def attend(format: int) -> Kernel:
                 next_table = at(blocks, table_starts[next_row])
                 next_last_block = positions[next_row] // BLOCK_TOKENS
                 for i in range(used_blocks):
-                    if is_prefill:
-                        ahead = at(head_values, table[min(i + 1, used_blocks - 1)] * block_bytes)
+                    if fetches_own:
+                        ahead = at(head_values, table[min(i + lead, used_blocks - 1)] * block_bytes)
                     else:
                         ahead = at(next_keys, next_table[min(i, next_last_block)] * block_bytes)
                     values = at(head_values, table[i] * block_bytes)
