@@ -105,7 +105,11 @@ def reading_seconds(model: str | Path) -> float:
     return median_seconds(lambda: [checkpoint.read(name, slice(None)).clone() for name in names])
 
 
-def flags_of(fields: Fields) -> list[str]:
+def flags_of(fields: Fields, scratch: Path) -> list[str]:
+    if "template" in fields:  # which the command reads from a file
+        file = scratch / "template.txt"
+        file.write_text(fields["template"], encoding="utf-8")
+        fields = fields | {"template": file}
     flags = []
     for name, value in fields.items():
         flag = f"--{name.replace('_', '-')}"
@@ -139,13 +143,13 @@ def interfaces(ranks: int, scratch: Path) -> Iterator[dict[str, Interface]]:
             return seconds(partial(complete, server, fields | {"prompt": prompt}))
 
         def at_the_prompt(prompt: str, fields: Fields) -> float:
-            terminal.send(f"/reset\r/set {' '.join(flags_of(fields))}\r{prompt}\r")
+            terminal.send(f"/reset\r/set {' '.join(flags_of(fields, scratch))}\r{prompt}\r")
             terminal.expect(r"([\d.]+) tokens/s", searchwindowsize=4000)
             tokens_per_second = float(terminal.match[1])
             return token_count(prompt, fields) / tokens_per_second
 
         def by_command(prompt: str, fields: Fields, *source: object) -> float:
-            run = generate(scratch, *on_ranks, *source, *flags_of(fields))
+            run = generate(scratch, *on_ranks, *source, *flags_of(fields, scratch))
             return token_count(prompt, fields) / run.tokens_per_second
 
         def in_a_batch(prompt: str, fields: Fields) -> float:
